@@ -1,0 +1,1 @@
+"""What every kernel stands on: hashing, ragged rows, packing and threads."""

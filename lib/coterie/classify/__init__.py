@@ -1,0 +1,1 @@
+"""Labels and audiences from social dimensions."""

@@ -1,0 +1,1 @@
+"""Linear models, their calibration and their scores, over plain arrays."""

@@ -1,0 +1,58 @@
+"""Users' profiles as the rows that linear models see."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_array, hstack
+
+from coterie.arrays.ragged import Ragged
+from coterie.dimensions.kernels.space import Space
+
+MOST_WEIGHTS = 1 << 23
+"""Columns × labels in a model. Landmarks get the room that the dimensions leave."""
+
+_TIE_SCALE = 0.8
+_DEGREE_SCALE = 0.3
+
+
+class Layout(NamedTuple):
+    """The columns: a constant, the standardised log degree, k dimensions, then the landmarks."""
+
+    k: int
+    landmarks: int
+    degree_centre: float
+    degree_scale: float
+
+    @staticmethod
+    def of(space: Space, labels: int, audience: bool = False) -> "Layout":
+        """Audiences must not favour popular users, and the paper uses dimensions alone."""
+        if audience or space.preset == "paper":
+            return Layout(space.k, 0, 0.0, 0.0)
+        landmarks = min(len(space.landmarks), max(MOST_WEIGHTS // 2 // labels - space.k, 0))
+        scale = _DEGREE_SCALE / max(space.log_degree_sd, 0.1)
+        return Layout(space.k, landmarks, space.log_degree_mean, scale)
+
+    @property
+    def reads(self) -> list[str]:
+        """The profiles' columns that `matrix` needs."""
+        return ["degree", "dimensions", "weights", *(["landmarks", "ties"] * bool(self.landmarks))]
+
+    def matrix(self, profiles: pa.Table | pa.RecordBatch) -> csr_array:
+        degrees = (np.log(profiles["degree"].to_numpy()) - self.degree_centre) * self.degree_scale
+        parts = [
+            csr_array(np.column_stack([np.ones_like(degrees), degrees]).astype(np.float32)),
+            _sparse(profiles["dimensions"], profiles["weights"], self.k),
+        ]
+        if self.landmarks:
+            ties = _sparse(profiles["landmarks"], profiles["ties"], self.landmarks)
+            parts.append(ties * np.float32(_TIE_SCALE))
+        return hstack(parts, format="csr")
+
+
+def _sparse(columns: pa.Array, values: pa.Array, width: int) -> csr_array:
+    places, cells = Ragged.from_lists(columns), Ragged.from_lists(values).cells
+    if places.cells.max(initial=0) >= width:
+        inside = places.cells < width
+        places, cells = places.where(inside), cells[inside]
+    return csr_array((cells, places.cells, places.starts.astype(np.int32)), (len(columns), width))

@@ -1,0 +1,69 @@
+"""Linear models: how they are trained, and the one scorer that turns them into predictions."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from coterie.arrays.types import Bools, Floats, Ints
+from coterie.classify.kernels import svm
+from coterie.classify.kernels.calibration import Calibration
+from coterie.classify.kernels.examples import Examples
+from coterie.classify.kernels.validation import validate
+
+_PENALTIES = 0.005 * 2.0 ** np.arange(12)
+"""The values of C that are tried, for rows of unit length."""
+
+
+class Verdict(NamedTuple):
+    """Each is [users, labels]. A ranking has scores alone."""
+
+    scores: Floats
+    probabilities: Floats | None = None
+    predicted: Bools | None = None
+
+    @staticmethod
+    def of(scores: Floats, calibration: Calibration) -> "Verdict":
+        probabilities = calibration.probabilities(scores)
+        return Verdict(scores, probabilities, calibration.predicted(scores, probabilities))
+
+
+class Linear(NamedTuple):
+    weights: Floats  # [columns, labels] float32; column 0 of the features is the constant 1
+    calibration: Calibration | None = None
+    penalty: float | None = None
+
+    def judge(self, features: csr_array) -> Verdict:
+        scores = features @ self.weights
+        return Verdict.of(scores, self.calibration) if self.calibration else Verdict(scores)
+
+
+def fit_svm(
+    features: csr_array, examples: Examples, seed: int, penalty: float | None = None
+) -> Linear:
+    """An SVM per label, with C chosen by validation unless it is given, and calibrated."""
+    importance = examples.importance / examples.importance.max()
+    squared_length = max(float(np.square(features.data).sum()) / len(importance) - 1, 0.01)
+    penalties: Sequence[float] = [penalty] if penalty else (_PENALTIES / squared_length).tolist()
+
+    def learner(train: Ints, test: Ints) -> Iterator[Floats]:
+        held_out = features[test]
+        path = svm.fit_path(features[train], examples.truth[train], importance[train], penalties)
+        return (held_out @ weights for weights in path)
+
+    best, calibration = validate(learner, examples, seed)
+    path = svm.fit_path(features, examples.truth, importance, penalties[: best + 1][::-3][::-1])
+    return Linear(deque(path, maxlen=1)[0], calibration, penalties[best])
+
+
+def fit_audience(features: csr_array, everyone: Examples) -> Linear:
+    """Score by the seeds' mean row minus everyone's, so that the average user scores 0."""
+    shares = everyone.importance / everyone.importance.sum()
+    seeds = csr_array(everyone.truth).multiply(shares[:, None])
+    usual = features.T @ shares
+    weights = (features.T @ seeds).toarray() / np.maximum(seeds.sum(axis=0), 1e-300) - usual[:, None]
+    weights[0] = 0
+    weights[0] = -usual @ weights
+    return Linear(np.ascontiguousarray(weights, np.float32))

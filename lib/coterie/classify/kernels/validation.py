@@ -1,0 +1,54 @@
+"""Choosing a learner's setting, and calibrating it, on folds of the training users alone."""
+
+from collections.abc import Callable, Iterator
+from typing import cast
+
+import numpy as np
+
+from coterie.arrays.threads import in_parallel
+from coterie.arrays.types import Floats, Ints
+from coterie.classify.kernels.calibration import Calibration, calibrate
+from coterie.classify.kernels.examples import Examples
+
+FOLDS = 6
+LEAST_GAIN = 0.002
+ENOUGH_HELD_OUT = 20_000
+"""Folds run in pairs until they have held out this many users."""
+
+Learner = Callable[[Ints, Ints], Iterator[Floats]]
+"""Learns from the first rows and yields the second rows' scores, from simple to flexible."""
+
+
+def validate(learner: Learner, examples: Examples, seed: int) -> tuple[int, Calibration]:
+    """The place of the best setting, and the calibration of its out-of-fold scores.
+
+    Settings are compared by held-out squared hinge loss, which is far less noisy than F1 and
+    picks models with better F1.
+    """
+    users = len(examples.keys)
+    folds = examples.folds(FOLDS, seed)
+    needed = 2 * -(-ENOUGH_HELD_OUT * FOLDS // (2 * users))
+    used = range(min(needed, FOLDS, users))
+    tests = [np.flatnonzero(folds == fold) for fold in used]
+    paths = [learner(np.flatnonzero(folds != fold), tests[fold]) for fold in used]
+    held_out = examples.at(np.concatenate(tests))
+
+    signs = np.where(held_out.truth, np.float32(1), np.float32(-1))
+    best, best_scores, losses = 0, np.empty(0), list[float]()
+    while (parts := in_parallel(lambda path: next(path, None), paths))[0] is not None:
+        scores = np.concatenate(cast(list[Floats], parts))
+        hinges = np.maximum(1 - signs * scores, 0)
+        losses.append(float(held_out.importance @ np.square(hinges).sum(axis=1)))
+        if losses[-1] <= losses[best]:
+            best, best_scores = len(losses) - 1, scores
+        if _has_levelled(losses):
+            break
+    return best, calibrate(best_scores, held_out, examples.exclusive)
+
+
+def _has_levelled(losses: list[float]) -> bool:
+    """Flexible settings are the slow ones, so stop once gains are both small and shrinking."""
+    if len(losses) < 3:
+        return False
+    earlier, latest = losses[-3] - losses[-2], losses[-2] - losses[-1]
+    return latest < min(earlier, LEAST_GAIN * losses[-1])

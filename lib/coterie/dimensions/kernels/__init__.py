@@ -1,0 +1,1 @@
+"""Seeding, edge k-means and weights, as rounds of the exchange."""

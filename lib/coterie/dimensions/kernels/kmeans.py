@@ -1,0 +1,211 @@
+"""Cosine k-means over edges (Tang and Liu 2009), with centroids sharded by user.
+
+A user's row holds, for each dimension, the sum of their feature over their edges in it. Only the
+k centroid norms are global. Both ends' blocks score an edge from the same operands, so they
+agree, and each rebuilds its own users' rows. A round costs the shorter row of each edge, whatever
+k is.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from coterie.arrays.hashing import draw
+from coterie.arrays.ragged import Ragged
+from coterie.arrays.threads import kernel, over_rows
+from coterie.arrays.types import Array, Floats, Ints, Keys
+from coterie.graph.kernels.blocks import Block
+from coterie.graph.kernels.rounds import Exchange, Inbox, Outcome
+from coterie.graph.kernels.totals import Totals, shortlist
+
+CELL = np.dtype([("dimension", np.uint16), ("value", np.float32)])
+UNASSIGNED = -1
+LEAST_GAIN = 0.001
+
+_FIXED_POINT = 512.0
+
+Assign = Callable[[Block, Inbox], Ints]
+"""Gives each of a block's instances a dimension."""
+
+
+class KMeans(NamedTuple):
+    k: int
+    seed: int
+    by_degree: bool  # an end's feature is degree^-½, not 1, before the edge gets unit length
+
+    def features(self, block: Block) -> Floats:
+        degrees = block.degrees.astype(np.float32)
+        return 1 / np.sqrt(degrees) if self.by_degree else np.ones_like(degrees)
+
+
+def cluster(
+    exchange: Exchange, kmeans: KMeans, start: Assign, rounds: int
+) -> tuple[Assign, list[float]]:
+    """Build centroids from `start`, then move them for up to `rounds` - 1 rounds.
+
+    Returns the last round's assignment, for the caller to run, and the objective (the sum of each
+    edge's cosine with its centroid) after every round.
+    """
+    assign, objective = start, list[float]()
+    for _ in range(rounds):
+        totals = exchange.round(partial(_move_centroids, kmeans=kmeans, assign=assign))
+        norms = np.sqrt(totals["squares"] / _FIXED_POINT)
+        objective.append(float(norms.sum()))
+        empty, strays = np.flatnonzero(norms == 0), totals["strays"]["rows"]["luck"].to_numpy()
+        reseeds = min(len(empty), len(strays))
+        assign = partial(
+            nearest, kmeans=kmeans, norms=norms, strays=strays[:reseeds], into=empty[:reseeds]
+        )
+        gain = objective[-1] / objective[-2] - 1 if len(objective) > 1 and objective[-2] else 1
+        if gain < LEAST_GAIN and not reseeds:
+            break
+    return assign, objective
+
+
+def from_nothing(block: Block, inbox: Inbox) -> Ints:
+    """Every dimension starts empty, so k random edges become the first centroids."""
+    return np.full(len(block.instances.lower), UNASSIGNED, np.int32)
+
+
+def from_upper_ends(block: Block, inbox: Inbox) -> Ints:
+    """Each edge starts in the cluster that its higher-degree end sent."""
+    return np.repeat(inbox.rows.to_numpy().astype(np.int32), np.diff(block.instances.starts))
+
+
+def nearest(
+    block: Block, inbox: Inbox, kmeans: KMeans, norms: Floats, strays: Keys, into: Ints
+) -> Ints:
+    """Each edge's most similar centroid, except that the `strays` go `into` empty dimensions."""
+    edges, rows = block.instances, Ragged.from_binary(inbox.rows, CELL)
+    features, scales = kmeans.features(block), (1 / np.maximum(norms, 1e-9)).astype(np.float32)
+    assigned = np.empty(len(edges.lower), np.int32)
+    rows.cells.flags.writeable = False
+    over_rows(
+        lambda first, stop: _assign(
+            first, stop, edges.starts, edges.lower, *rows, features, scales, assigned
+        ),
+        edges.starts,
+    )
+    if len(strays):
+        luck = _luck(block, kmeans.seed, edges.upper, edges.lower)
+        found = np.minimum(np.searchsorted(strays, luck), len(strays) - 1)
+        chosen = strays[found] == luck
+        assigned[chosen] = into[found[chosen]]
+    return assigned
+
+
+def sum_features(block: Block, assigned: Ints, features: Floats, k: int) -> tuple[Ragged, Ints]:
+    """The own users' centroid rows, and each dimension's sum of squares in fixed point."""
+    parts = over_rows(
+        lambda first, stop: _sum_features(
+            first, stop, block.first, block.starts, block.neighbours, block.instances.of_entry,
+            assigned, features, block.boost, k,
+        ),
+        block.starts,
+    )  # fmt: skip
+    return Ragged.stack([part[:2] for part in parts]), np.sum([part[2] for part in parts], axis=0)
+
+
+def _move_centroids(block: Block, inbox: Inbox, kmeans: KMeans, assign: Assign) -> Outcome:
+    assigned = assign(block, inbox)
+    rows, squares = sum_features(block, assigned, kmeans.features(block), kmeans.k)
+    totals = {"squares": squares, "strays": _strays(block, assigned, kmeans)}
+    return Outcome(rows=rows.to_binary(), totals=totals)
+
+
+def _strays(block: Block, assigned: Ints, kmeans: KMeans) -> Totals:
+    """Up to k random edges among those that touch no centroid."""
+    edges, stray = block.instances, np.flatnonzero(assigned == UNASSIGNED)
+    lower = edges.lower[stray]
+    here = (lower >= block.own.start) & (lower < block.own.stop)
+    upper = edges.upper[stray[here]] if len(stray) else lower
+    luck = _luck(block, kmeans.seed, upper, lower[here])
+    if len(luck) > kmeans.k:
+        luck = np.partition(luck, kmeans.k)[: kmeans.k]
+    return shortlist(pa.table({"luck": luck}), kmeans.k)
+
+
+def _luck(block: Block, seed: int, upper: Ints, lower: Ints) -> Keys:
+    return draw(draw(block.keys, seed, "upper")[upper] + block.keys[lower], seed, "edge")
+
+
+@kernel
+def _assign(
+    first: int,
+    stop: int,
+    edge_starts: Ints,
+    lower: Ints,
+    starts: Ints,
+    cells: Array,
+    features: Floats,
+    scales: Floats,
+    assigned: Ints,
+) -> None:
+    """Spread each upper end's row out once; each of its edges then walks only the other row.
+
+    A dimension outside that other row can win only if it is the upper row's best.
+    """
+    spread = np.zeros(len(scales), np.float32)
+    for upper in range(first, stop):
+        if edge_starts[upper] == edge_starts[upper + 1]:
+            continue
+        upper_best = np.int64(0)
+        for cell in cells[starts[upper] : starts[upper + 1]]:
+            dimension = cell["dimension"]
+            spread[dimension] = features[upper] * cell["value"]
+            upper_best = max(upper_best, _bid(spread[dimension] * scales[dimension], dimension))
+        for edge in range(edge_starts[upper], edge_starts[upper + 1]):
+            other, best = lower[edge], upper_best
+            feature = features[other]
+            for at in range(np.uint64(starts[other]), np.uint64(starts[other + 1])):
+                dimension = cells[at]["dimension"]
+                both = spread[dimension] + feature * cells[at]["value"]
+                best = max(best, _bid(both * scales[dimension], dimension))
+            assigned[edge] = 0xFFFF - (best & 0xFFFF) if best else UNASSIGNED
+        for cell in cells[starts[upper] : starts[upper + 1]]:
+            spread[cell["dimension"]] = 0
+
+
+@kernel
+def _bid(similarity: float, dimension: int) -> np.int64:
+    """One integer that orders by similarity and then by lowest id, so the search has no branch."""
+    return np.int64(np.float32(similarity).view(np.int32)) << 16 | (0xFFFF - np.int64(dimension))
+
+
+@kernel
+def _sum_features(
+    first: int,
+    stop: int,
+    offset: int,
+    starts: Ints,
+    neighbours: Ints,
+    of_entry: Ints,
+    assigned: Ints,
+    features: Floats,
+    boost: Floats,
+    k: int,
+) -> tuple[Ints, Array, Ints]:
+    lengths = np.empty(stop - first, np.int32)
+    cells = np.empty(starts[stop] - starts[first], CELL)
+    squares, sums, seen = np.zeros(k, np.int64), np.zeros(k), np.empty(k + 1, np.uint16)
+    filled = 0
+    for user in range(first, stop):
+        own, count = features[offset + user], 0
+        for entry in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
+            choice = assigned[np.uint32(of_entry[entry])]
+            if choice != UNASSIGNED:
+                dimension, other = np.uint16(choice), features[np.uint32(neighbours[entry])]
+                seen[count] = dimension
+                count += sums[dimension] == 0
+                sums[dimension] += own / np.sqrt(own * own + other * other)
+        for dimension in seen[:count]:
+            value = sums[dimension] * boost[user]
+            cells[filled]["dimension"], cells[filled]["value"] = dimension, value
+            squares[dimension] += np.int64(value * value * _FIXED_POINT + 0.5)
+            sums[dimension] = 0
+            filled += 1
+        lengths[user - first] = count
+    return lengths, cells[:filled], squares

@@ -1,0 +1,63 @@
+"""Landmarks: the best-connected users, whose edges the classifier sees one by one.
+
+Dimensions smooth a user's edges, which loses detail on dense graphs with weak communities. The
+adjacency row has that detail, and cutting it to the landmarks' columns bounds a model's size.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from coterie.arrays.ragged import Ragged, starts_of
+from coterie.arrays.threads import kernel
+from coterie.arrays.types import Floats, Ints, Keys
+from coterie.graph.kernels.blocks import Block
+from coterie.graph.kernels.totals import Totals, shortlist
+
+LANDMARKS = 32_768
+FAME_DISCOUNT = 0.25
+"""An edge counts for the neighbour's degree to the minus this."""
+
+
+def nominate(block: Block) -> Totals:
+    degrees = block.degrees[block.own]
+    least = np.sort(degrees)[-min(LANDMARKS, len(degrees))]
+    users = block.first + np.flatnonzero(degrees >= least)
+    candidates = {
+        "obscurity": -block.degrees[users],
+        "key": block.keys[users],
+        "user_id": block.ids.take(users),
+    }
+    return shortlist(pa.table(candidates), LANDMARKS)
+
+
+def ties(block: Block, landmarks: Keys) -> tuple[Ragged, Ragged]:
+    """Columns and values of the unit-length adjacency rows, self included, at the landmarks."""
+    places = np.minimum(np.searchsorted(block.keys, landmarks), len(block.keys) - 1)
+    known = block.keys[places] == landmarks
+    columns = np.full(len(block.keys), -1, np.int32)
+    columns[places[known]] = np.flatnonzero(known)
+    values = (block.degrees**-FAME_DISCOUNT).astype(np.float32)
+    lengths, columns, values = _ties(block.first, block.starts, block.neighbours, columns, values)
+    starts = starts_of(lengths)
+    return Ragged(starts, columns), Ragged(starts, values)
+
+
+@kernel
+def _ties(
+    offset: int, starts: Ints, neighbours: Ints, columns: Ints, values: Floats
+) -> tuple[Ints, Ints, Floats]:
+    lengths = np.empty(len(starts) - 1, np.int32)
+    room = len(neighbours) + len(lengths)
+    found, strengths = np.empty(room, np.int32), np.empty(room, np.float32)
+    filled = 0
+    for user in range(len(lengths)):
+        begun, squares = filled, np.float32(0)
+        for entry in range(starts[user] - 1, starts[user + 1]):
+            other = neighbours[entry] if entry >= starts[user] else offset + user
+            squares += values[other] ** 2
+            found[filled], strengths[filled] = columns[other], values[other]
+            filled += columns[other] >= 0
+        for at in range(begun, filled):
+            strengths[at] /= np.sqrt(squares)
+        lengths[user] = filled - begun
+    return lengths, found[:filled], strengths[:filled]

@@ -1,0 +1,1 @@
+"""How good the predictions are, beside the baselines of the field."""

@@ -1,0 +1,1 @@
+"""The follow graph: its blocks, the exchange between them, and a generator."""

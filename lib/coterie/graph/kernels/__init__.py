@@ -1,0 +1,1 @@
+"""Blocks and rounds over plain arrays."""

@@ -1,0 +1,206 @@
+"""A block: the users in one range of keys, with all of their edges.
+
+Every block orders users by (key, id) and holds each edge at its own end. So two blocks work out,
+each alone, the same list of the rows that one reads from the other. That saves ranking the users
+globally, and messages need no ids.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from coterie.arrays.hashing import uniform, user_keys
+from coterie.arrays.packing import Parcel
+from coterie.arrays.ragged import Ragged, starts_of, whole
+from coterie.arrays.threads import kernel
+from coterie.arrays.types import Array, Bools, Floats, Ints, Keys
+from coterie.graph.kernels.instances import Instances, index_instances
+
+FOLLOWS, FOLLOWED, MUTUAL = 1, 2, 3
+"""How an own user stands to a neighbour."""
+
+HUB_DEGREE = 65_536
+"""A user with more neighbours than this reads a sample of about this many."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """A block knows its own users and their neighbours, and numbers them in (key, id) order.
+
+    An entry is one edge seen from one own user.
+    """
+
+    number: int
+    ids: pa.Array  # [known]
+    keys: Keys  # [known]
+    degrees: Ints  # [known] int32; other blocks' users are filled in by `settle`
+    first: int  # own users are the known users from this one on
+    starts: Ints  # [own + 1] int64, into the entries
+    neighbours: Ints  # [entries] int32, ascending for each own user
+    directions: Ints  # [entries] uint8
+    read_by: Array  # [blocks, own / 8] bits: which own users each block reads
+
+    def __post_init__(self) -> None:
+        # numba compiles anew for read-only arrays, which is how unpacked blocks arrive.
+        for array in (self.keys, self.degrees, self.starts, self.neighbours, self.directions):
+            array.flags.writeable = False
+
+    @property
+    def size(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def own(self) -> slice:
+        return slice(self.first, self.first + self.size)
+
+    @property
+    def owners(self) -> Ints:
+        """The own user of each entry, as a known user."""
+        return Ragged(self.starts, self.neighbours).row_of_cell + np.int32(self.first)
+
+    @cached_property
+    def boost(self) -> Floats:
+        """What scales an own user's sum over its entries up to all edges: 1 except for hubs."""
+        return (self.degrees[self.own] / np.diff(self.starts)).astype(np.float32)
+
+    @cached_property
+    def instances(self) -> Instances:
+        return index_instances(self.starts, self.neighbours, self.degrees, self.first)
+
+    def to_parcel(self) -> Parcel:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+def block_of(keys: Keys, blocks: int) -> Ints:
+    """Blocks are equal ranges of keys. Keys are hashes, so the ranges hold about equal work."""
+    half = np.uint64(32)
+    return ((keys >> half) * np.uint64(blocks) >> half).astype(np.int32)
+
+
+def route(edges: pa.Table, blocks: int) -> Iterator[tuple[int, pa.Table]]:
+    """For each block, the (src, dst) rows with an end in it."""
+    at_src, at_dst = (block_of(user_keys(whole(edges[end])), blocks) for end in ("src", "dst"))
+    crossing = np.flatnonzero(at_src != at_dst)
+    rows = np.concatenate([np.arange(len(edges)), crossing])
+    targets = np.concatenate([at_src, at_dst[crossing]]).astype(np.uint16)
+    rows = rows[np.argsort(targets, kind="stable")]
+    starts = starts_of(np.bincount(targets, minlength=blocks))
+    for block in range(blocks):
+        yield block, edges.take(rows[starts[block] : starts[block + 1]])
+
+
+def build(edges: pa.Table, number: int, blocks: int) -> tuple[Block, int]:
+    """Block `number` from the rows routed to it, none a self-loop, and its users' repeated rows."""
+    ids, keys, src, dst = _number_users(edges)
+    homes = block_of(keys, blocks)
+    first, last = np.searchsorted(homes, [number, number + 1]).tolist()
+    entries = _list_entries(src, dst, first, last)
+    del src, dst
+    entries.sort()
+    lengths, neighbours, directions, repeats = _merge_entries(entries, last - first)
+    degrees = np.zeros(len(keys), np.int32)
+    degrees[first:last] = lengths
+    adjacency = Ragged(starts_of(lengths), neighbours)
+    read_by = _readers(adjacency, homes, number, blocks)
+    return Block(number, ids, keys, degrees, first, *adjacency, directions, read_by), repeats
+
+
+def settle(block: Block, degrees: Ints, seed: int, hub_degree: int = HUB_DEGREE) -> Block:
+    """Learn the neighbours' degrees, and thin what hubs read.
+
+    A hub keeps its neighbours of no lower degree and a sample of the rest. The sample follows
+    from the neighbour's key and the two degrees, so the neighbour's block knows it too.
+    """
+    block = replace(block, degrees=degrees)
+    if degrees.max(initial=0) <= hub_degree:
+        return block
+    luck = uniform(block.keys, seed, "hub")
+    owners, neighbours, blocks = block.owners, block.neighbours, len(block.read_by)
+
+    def reads(reader: Ints, read: Ints) -> Bools:
+        keep: Bools = (degrees <= hub_degree)[reader]
+        doubt = np.flatnonzero(~keep)
+        hub, other = degrees[reader[doubt]], read[doubt]
+        keep[doubt] = (degrees[other] >= hub) | (luck[other] * hub < hub_degree)
+        return keep
+
+    adjacency, homes = Ragged(block.starts, neighbours), block_of(block.keys, blocks)
+    read_by = _readers(adjacency.where(reads(neighbours, owners)), homes, block.number, blocks)
+    keep = reads(owners, neighbours)
+    starts, neighbours = adjacency.where(keep)
+    known = np.zeros(len(degrees), np.bool_)
+    known[neighbours] = known[block.own] = True
+    renumbered = np.cumsum(known, dtype=np.int32) - np.int32(1)
+    return Block(
+        number=block.number,
+        ids=block.ids.filter(known),
+        keys=block.keys[known],
+        degrees=degrees[known],
+        first=int(renumbered[block.first]),
+        starts=starts,
+        neighbours=renumbered[neighbours],
+        directions=block.directions[keep],
+        read_by=read_by,
+    )
+
+
+def _number_users(edges: pa.Table) -> tuple[pa.Array, Keys, Ints, Ints]:
+    """The distinct ids and their keys in (key, id) order, and both ends as places in that order."""
+    ends = pa.chunked_array(edges["src"].chunks + edges["dst"].chunks, edges["src"].type)
+    if pa.types.is_string(ends.type):
+        ends = ends.cast(pa.large_string())
+    coded = pc.dictionary_encode(ends).combine_chunks()
+    keys = user_keys(coded.dictionary)
+    by_key: Any = [("key", "ascending"), ("id", "ascending")]
+    order = pc.sort_indices(pa.table({"key": keys, "id": coded.dictionary}), by_key).to_numpy()
+    place = np.empty(len(order), np.int32)
+    place[order] = np.arange(len(order))
+    src, dst = np.split(place[coded.indices.to_numpy()], 2)
+    return coded.dictionary.take(order), keys[order], src, dst
+
+
+def _readers(adjacency: Ragged, homes: Ints, number: int, blocks: int) -> Array:
+    read_by = np.zeros((blocks, len(adjacency.starts) - 1), np.bool_)
+    if blocks > 1:
+        read_by[homes[adjacency.cells], adjacency.row_of_cell] = True
+    read_by[number] = True
+    return np.packbits(read_by, axis=1)
+
+
+@kernel
+def _list_entries(src: Ints, dst: Ints, first: int, last: int) -> Ints:
+    """Each row at each own end, as the bits (own user, neighbour, direction), ready to sort."""
+    entries = np.empty(2 * len(src), np.int64)
+    count = 0
+    for row in range(len(src)):
+        follower, followed = np.int64(src[row]), np.int64(dst[row])
+        if first <= follower < last:
+            entries[count] = (follower - first) << 33 | followed << 2 | FOLLOWS
+            count += 1
+        if first <= followed < last:
+            entries[count] = (followed - first) << 33 | follower << 2 | FOLLOWED
+            count += 1
+    return entries[:count]
+
+
+@kernel
+def _merge_entries(entries: Ints, users: int) -> tuple[Ints, Ints, Ints, int]:
+    lengths = np.zeros(users, np.int32)
+    neighbours = np.empty(len(entries), np.int32)
+    directions = np.zeros(len(entries), np.uint8)
+    count, repeats, previous = 0, 0, np.int64(-1)
+    for entry in entries:
+        if entry >> 2 != previous >> 2:
+            lengths[entry >> 33] += 1
+            neighbours[count] = (entry >> 2) & 0x7FFFFFFF
+            count += 1
+        elif entry == previous and entry & FOLLOWS:
+            repeats += 1
+        directions[count - 1] |= entry & MUTUAL
+        previous = entry
+    return lengths, neighbours[:count], directions[:count], repeats

@@ -1,0 +1,112 @@
+"""What tasks do for the two runners: outcomes leave as cells, and inboxes arrive as cells.
+
+A round stores each user's row once, beside the blocks that read it. The next round's first stage
+makes a copy for each of those, so the copies exist only in its shuffle.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+
+from coterie.arrays import cells
+from coterie.arrays.threads import using_threads
+from coterie.graph.kernels import blocks, rounds
+from coterie.graph.kernels.blocks import Block
+from coterie.graph.kernels.rounds import Inbox, MemoryExchange, Outcome, Program, Step
+from coterie.graph.kernels.totals import merge
+
+Batches = Iterable[pa.RecordBatch]
+
+ROUTED_AT_ONCE = 1 << 21
+
+
+def run_whole(edges: Batches, program: Program, threads: int) -> Batches:
+    """Run every round of a graph that fits in one block."""
+    exchange = MemoryExchange(pa.Table.from_batches(edges))
+    with using_threads(threads):
+        yield from cells.cut("result", program(exchange))
+    for name, parts in exchange.tables.items():
+        yield from _cut_table(name, pa.concat_tables(parts))
+
+
+def route_edges(edges: Batches, slots: Sequence[int]) -> Batches:
+    """Send each edge to the blocks of both its ends."""
+    for table in _regrouped(edges):
+        for block, rows in blocks.route(table, len(slots)):
+            for sheet in cells.sheets(rows):
+                yield from cells.cut("edges", {"rows": rows[sheet]}, slots[block], whole=True)
+
+
+def open_block(mail: Batches, slots: Sequence[int]) -> Batches:
+    parts, slot = [], None
+    for batch in mail:
+        slot = batch["slot"][0].as_py()
+        parts += [parcel["rows"] for parcel in cells.each([batch])]
+    if slot is not None:
+        outcome = rounds.opening(pa.concat_tables(parts), slots.index(slot), len(slots))
+        parts.clear()
+        assert outcome.block is not None
+        yield from _cut_outcome(outcome, outcome.block, slot)
+
+
+def copy_for_readers(outbox: Batches, slots: Sequence[int]) -> Batches:
+    for sent in cells.each(outbox):
+        sender, sheet, rows = sent["sender"], sent["sheet"], sent["rows"]
+        if sent["read_by"] is None:
+            yield from cells.cut("kept", {"rows": rows}, slots[sender], sender, sheet)
+        else:
+            for reader, message in rounds.address(rows, sent["read_by"]):
+                yield from cells.cut("rows", {"rows": message}, slots[reader], sender, sheet)
+
+
+def run_step(stored: pa.Table, mail: pa.Table, step: Step) -> pa.Table:
+    """One round on one block."""
+    block = Block(**cells.join(stored)[0])
+    rows, kept = (
+        rounds.deliver([parcel["rows"] for parcel in cells.join(mail, kind)])
+        for kind in ("rows", "kept")
+    )
+    with using_threads(1):
+        outcome = step(block, Inbox(rows, kept))
+    sent = _cut_outcome(outcome, outcome.block or block, stored["slot"][0].as_py())
+    return pa.Table.from_batches(sent, cells.ARROW_SCHEMA)
+
+
+def merge_totals(partials: Batches) -> Batches:
+    yield from cells.cut("totals", merge(cells.each(partials)))
+
+
+def read_table(stored: Batches, schema: pa.Schema) -> Batches:
+    """The rows that `Outcome.tables` held, in the types that Spark expects."""
+    for parcel in cells.each(stored):
+        yield from parcel["rows"].select(schema.names).cast(schema).to_batches()
+
+
+def _cut_outcome(outcome: Outcome, block: Block, slot: int) -> Batches:
+    yield from cells.cut("totals", outcome.totals, whole=True)
+    if outcome.block:
+        yield from cells.cut("block", outcome.block.to_parcel(), slot)
+    for rows, read_by in ((outcome.rows, block.read_by), (outcome.kept, None)):
+        for number, sheet in enumerate(cells.sheets(rows) if rows is not None else ()):
+            readers = None if read_by is None else read_by[:, sheet.start // 8 : sheet.stop // 8]
+            sent = {"sender": block.number, "sheet": number, "rows": rows[sheet], "read_by": readers}
+            yield from cells.cut("outbox", sent, whole=True)
+    for name, table in outcome.tables.items():
+        yield from _cut_table(name, table)
+
+
+def _cut_table(name: str, table: pa.Table) -> Batches:
+    for sheet in cells.sheets(table):
+        yield from cells.cut(name, {"rows": table[sheet]}, whole=True)
+
+
+def _regrouped(batches: Batches) -> Iterator[pa.Table]:
+    held, rows = [], 0
+    for batch in batches:
+        held.append(batch)
+        rows += len(batch)
+        if rows >= ROUTED_AT_ONCE:
+            yield pa.Table.from_batches(held).combine_chunks()
+            held, rows = [], 0
+    if rows:
+        yield pa.Table.from_batches(held).combine_chunks()

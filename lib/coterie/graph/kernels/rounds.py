@@ -1,0 +1,123 @@
+"""The exchange: graph algorithms as rounds in which users send one row each to their neighbours.
+
+A step maps (block, inbox) to an outcome. A program calls `Exchange.round` with one step after
+another and sees only totals, so it runs unchanged inside a task or on the driver.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from coterie.arrays.packing import Parcel
+from coterie.arrays.types import Array
+from coterie.graph.kernels import blocks
+from coterie.graph.kernels.blocks import Block
+from coterie.graph.kernels.totals import Totals, merge
+
+
+class Inbox(NamedTuple):
+    rows: pa.Array = None  # what the known users sent in the last round
+    kept: pa.Array = None  # what the own users kept
+
+
+@dataclass
+class Outcome:
+    rows: pa.Array = None  # one per own user, for every block that reads them
+    kept: pa.Array = None  # one per own user, for this block's next round
+    totals: Totals = field(default_factory=dict)
+    tables: dict[str, pa.Table] = field(default_factory=dict)  # this block's part of the results
+    block: Block | None = None  # replaces the block from now on
+
+
+Step = Callable[[Block, Inbox], Outcome]
+
+
+class Exchange(Protocol):
+    def open(self) -> Totals:
+        """Build the blocks, with `opening`."""
+
+    def round(self, step: Step) -> Totals:
+        """Run `step` on every block that has users, and deliver what they send."""
+
+
+Program = Callable[[Exchange], Parcel]
+
+
+class Census(NamedTuple):
+    users: int
+    edges: int  # distinct and undirected
+    duplicates: int  # rows that repeat an earlier (src, dst)
+    reciprocal: int  # edges that were given in both directions
+
+
+def take_census(exchange: Exchange, seed: int, hub_degree: int = blocks.HUB_DEGREE) -> Census:
+    """The first two rounds of every program: build the blocks and tell neighbours the degrees."""
+    totals = exchange.open()
+    exchange.round(partial(_settle, seed=seed, hub_degree=hub_degree))
+    return Census(
+        totals["users"], totals["entries"] // 2, totals["duplicates"], totals["mutual"] // 2
+    )
+
+
+def opening(edges: pa.Table, number: int, count: int) -> Outcome:
+    """Build block `number` of `count` from the rows routed to it."""
+    block, duplicates = blocks.build(edges, number, count)
+    totals = {
+        "users": block.size,
+        "entries": len(block.neighbours),
+        "duplicates": duplicates,
+        "mutual": int(np.count_nonzero(block.directions == blocks.MUTUAL)),
+    }
+    return Outcome(rows=pa.array(block.degrees[block.own]), totals=totals, block=block)
+
+
+def _settle(block: Block, inbox: Inbox, seed: int, hub_degree: int) -> Outcome:
+    return Outcome(block=blocks.settle(block, inbox.rows.to_numpy(), seed, hub_degree))
+
+
+def address(rows: pa.Array, read_by: Array) -> Iterator[tuple[int, pa.Array]]:
+    """For each block that reads any of these users' rows, the rows that it reads."""
+    for reader in np.flatnonzero(read_by.any(axis=1)).tolist():
+        wanted = np.unpackbits(read_by[reader], count=len(rows)).view(np.bool_)
+        yield reader, rows if wanted.all() else rows.filter(wanted)
+
+
+def deliver(messages: Sequence[pa.Array]) -> pa.Array:
+    """Messages in the order of their senders line up with the block's known users."""
+    if len(messages) > 1:
+        return pa.concat_arrays(messages)
+    return messages[0] if messages else None
+
+
+class MemoryExchange:
+    """Runs the rounds in this process. One block is the fast path; more act as a cluster."""
+
+    def __init__(self, edges: pa.Table, count: int = 1) -> None:
+        self._count = count
+        self._routed = dict(blocks.route(edges, count)) if count > 1 else {0: edges}
+        self._blocks: dict[int, Block] = {}
+        self._inboxes: dict[int, Inbox] = {}
+        self.tables: dict[str, list[pa.Table]] = {}
+
+    def open(self) -> Totals:
+        numbers = [number for number, edges in self._routed.items() if len(edges)]
+        return self._close({n: opening(self._routed.pop(n), n, self._count) for n in numbers})
+
+    def round(self, step: Step) -> Totals:
+        return self._close({n: step(b, self._inboxes.pop(n)) for n, b in self._blocks.items()})
+
+    def _close(self, outcomes: dict[int, Outcome]) -> Totals:
+        mail: dict[int, list[pa.Array]] = {number: [] for number in outcomes}
+        for number, outcome in outcomes.items():
+            block = self._blocks[number] = outcome.block or self._blocks[number]
+            if outcome.rows is not None:
+                for reader, rows in address(outcome.rows, block.read_by):
+                    mail[reader].append(rows)
+            for name, table in outcome.tables.items():
+                self.tables.setdefault(name, []).append(table)
+        self._inboxes = {n: Inbox(deliver(mail[n]), out.kept) for n, out in outcomes.items()}
+        return merge(outcome.totals for outcome in outcomes.values())

@@ -1,0 +1,115 @@
+"""Two ways to run a program of rounds on Spark, with the same results.
+
+A graph that fits in one block is run by one task, on all of its executor's cores. Otherwise each
+round is one shuffle, and its outcome is stored, so that a lost task or driver costs one round.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyspark import StorageLevel
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.types import StructType
+
+from coterie.arrays import cells
+from coterie.arrays.packing import Parcel
+from coterie.graph.kernels import post
+from coterie.graph.kernels.rounds import Program, Step
+from coterie.graph.kernels.totals import Totals
+from coterie.journal import log
+from coterie.spark.machine import executor_of
+from coterie.tables.scratch import Scratch
+
+
+class Results(NamedTuple):
+    """What a program returned, and the cells that hold its tables."""
+
+    parcel: Parcel
+    stored: DataFrame
+
+    def table(self, name: str, schema: StructType) -> DataFrame:
+        read = partial(post.read_table, schema=to_arrow_schema(schema))
+        return _of_kind(self.stored, name).mapInArrow(read, schema)
+
+
+def run_program(program: Program, edges: DataFrame, blocks: int, scratch: Scratch) -> Results:
+    """Run `program` on (src, dst) rows. Whatever `scratch` already holds of it is not redone."""
+    if blocks > 1:
+        exchange = ShuffleExchange(edges, blocks, scratch)
+        try:
+            return Results(program(exchange), reduce(DataFrame.union, exchange.with_tables))
+        finally:
+            exchange.release()
+    task = partial(post.run_whole, program=program, threads=executor_of(edges.sparkSession).cores)
+    stored = scratch.keep_cells("rounds", edges.coalesce(1).mapInArrow(task, cells.SCHEMA))
+    return Results(cells.join(_of_kind(stored, "result").toArrow())[0], stored)
+
+
+class ShuffleExchange:
+    """Blocks stay where they are cached, and each round's messages are shuffled to them."""
+
+    def __init__(self, edges: DataFrame, blocks: int, scratch: Scratch) -> None:
+        self._edges, self._scratch = edges, scratch
+        self._slots = _one_key_per_partition(edges.sparkSession, blocks)
+        self._rounds = 0
+        self._last = self._blocks = edges.sparkSession.createDataFrame([], cells.SCHEMA)
+        self._home_of_blocks = ""
+        self._passing: list[str] = []
+        self.with_tables: list[DataFrame] = []
+
+    def open(self) -> Totals:
+        slots = self._slots
+        routed = self._edges.mapInArrow(partial(post.route_edges, slots=slots), cells.SCHEMA)
+        build = partial(post.open_block, slots=slots)
+        return self._finish(lambda: self._placed(routed).mapInArrow(build, cells.SCHEMA))
+
+    def round(self, step: Step) -> Totals:
+        def run(stored: pa.Table, mail: pa.Table) -> pa.Table:
+            return post.run_step(stored, mail, step)
+
+        def outcomes() -> DataFrame:
+            copy = partial(post.copy_for_readers, slots=self._slots)
+            mail = self._placed(_of_kind(self._last, "outbox").mapInArrow(copy, cells.SCHEMA))
+            together = self._blocks.groupBy("slot").cogroup(mail.groupBy("slot"))
+            return together.applyInArrow(run, cells.SCHEMA)
+
+        return self._finish(outcomes)
+
+    def release(self) -> None:
+        self._blocks.unpersist()
+
+    def _placed(self, rows: DataFrame) -> DataFrame:
+        return rows.repartition(len(self._slots), "slot")
+
+    def _finish(self, outcomes: Callable[[], DataFrame]) -> Totals:
+        """Store a round's outcomes and totals, unless an earlier attempt did."""
+        self._rounds += 1
+        name = f"round-{self._rounds}"
+
+        def run() -> Parcel:
+            log.info("  round %d, in %d blocks", self._rounds, len(self._slots))
+            partials = _of_kind(self._scratch.keep_cells(name, outcomes()), "totals")
+            merged = partials.coalesce(1).mapInArrow(post.merge_totals, cells.SCHEMA)
+            return cells.join(merged.toArrow())[0]
+
+        totals = self._scratch.remember(name, run)
+        self._last = self._scratch.cells(name)
+        if totals.pop("_tables", 0):
+            self.with_tables.append(self._last)
+        ...
+        return totals
+
+
+def _of_kind(stored: DataFrame, kind: str) -> DataFrame:
+    return stored.where(F.col("kind") == kind)
+
+
+def _one_key_per_partition(spark: SparkSession, count: int) -> list[int]:
+    """Keys that Spark's hash partitioning sends to partitions 0, 1, ..., so no two blocks meet."""
+    keys = spark.range(0, 64 * count, 1, 1).select(F.col("id").cast("int").alias("key"))
+    firsts = keys.groupBy(F.pmod(F.hash("key"), F.lit(count))).agg(F.min("key"))
+    return [key for _, key in sorted(firsts.collect())]

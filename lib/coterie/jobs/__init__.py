@@ -1,0 +1,1 @@
+"""The commands: each reads its inputs, calls stages and publishes."""

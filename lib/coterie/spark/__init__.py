@@ -1,0 +1,1 @@
+"""Getting a Spark session that has Delta, on a laptop or under spark-submit."""

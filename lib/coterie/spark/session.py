@@ -1,0 +1,112 @@
+"""Starting Spark. Whatever spark-submit, spark-defaults.conf or a running session set, stands."""
+
+import logging
+import os
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+
+from py4j.protocol import Py4JError
+from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkRuntimeError
+from pyspark.java_gateway import launch_gateway
+from pyspark.sql import SparkSession
+
+from coterie.errors import CoterieError
+from coterie.spark import jars, machine
+
+DELTA = {
+    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+}
+EVERYWHERE = DELTA | {
+    "spark.app.name": "coterie",
+    "spark.ui.showConsoleProgress": "false",
+    # A round's messages are deleted when it ends, and not when the driver next collects garbage.
+    "spark.sql.classic.shuffleDependency.fileCleanup.enabled": "true",
+    # Recording where each Column was made costs several calls to the JVM apiece.
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+    "spark.databricks.delta.snapshotPartitions": "1",
+}
+LOCAL = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    "spark.sql.shuffle.partitions": str(4 * machine.cores()),
+}
+
+
+def get_session(*, verbose: bool = False, brief: bool = False) -> SparkSession:
+    """The running session; or one on spark-submit's JVM; or a new one on local[*].
+
+    `brief` tunes a new JVM for a run of seconds, at some cost to a run of minutes.
+    """
+    if running := SparkSession.getActiveSession():
+        return running
+    if SparkContext._gateway is None:
+        if "PYSPARK_GATEWAY_PORT" not in os.environ:
+            _launch(verbose, brief)
+        SparkContext._ensure_initialized()
+    conf = SparkConf()
+    defaults = EVERYWHERE | ({} if verbose else {"spark.log.level": "OFF"})
+    if machine.is_local(conf.get("spark.master", "local")):
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        defaults |= LOCAL
+    if not verbose:
+        logging.getLogger("SQLQueryContextLogger").disabled = True
+        logging.getLogger("DataFrameQueryContextLogger").disabled = True
+    unset = {key: value for key, value in defaults.items() if not conf.contains(key)}
+    _require_delta_jar()
+    return SparkSession.builder.config(map=dict(unset)).getOrCreate()
+
+
+def require_delta(spark: SparkSession) -> None:
+    """Refuse, before any work, a running session that could not publish the results."""
+    _require_delta_jar()
+    if "delta" not in (spark.conf.get("spark.sql.catalog.spark_catalog", "") or "").lower():
+        if "DATABRICKS_RUNTIME_VERSION" not in os.environ:
+            wanted = " and ".join(f"{key}={value}" for key, value in DELTA.items())
+            raise CoterieError(f"This Spark session is not set up for Delta. Start it with {wanted}.")
+
+
+def _require_delta_jar() -> None:
+    try:
+        loader = SparkContext._jvm.Thread.currentThread().getContextClassLoader()  # type: ignore[union-attr]
+        loader.loadClass("io.delta.tables.DeltaTable")
+    except Py4JError:
+        script = Path(sys.argv[0]).resolve()
+        properties = script.parent.parent / "conf" / "spark.properties"
+        given = ["--properties-file", str(properties)]
+        if not properties.is_file():
+            given = ["--packages", ",".join(jars.PACKAGES)]
+        command = shlex.join(["spark-submit", *given, str(script), *sys.argv[1:]])
+        raise CoterieError(
+            f"Spark was started without the Delta jar, which cannot be added later. Run: {command}"
+        ) from None
+
+
+def _launch(verbose: bool, brief: bool) -> None:
+    """Start the JVM, with the settings that cannot be changed once it is up."""
+    jars.require_java()
+    site = jars.site_settings()
+    given = str(site) + os.environ.get("PYSPARK_SUBMIT_ARGS", "")
+    settings = {"spark.driver.memory": f"{machine.heap_bytes() >> 20}m"}
+    settings["spark.driver.defaultJavaOptions"] = " ".join(machine.java_options(brief))
+    settings = {key: value for key, value in settings.items() if key not in given}
+    if "delta-spark" not in given:
+        paths = [site.get("spark.jars", ""), *(jar.as_uri() for jar in jars.locate())]
+        settings["spark.jars"] = ",".join(filter(None, paths))
+    if machine.is_local(site.get("spark.master", "local")) and "--master" not in given:
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    with tempfile.TemporaryFile("a+") as noise:
+        try:
+            conf = SparkConf(loadDefaults=False).setAll(list(settings.items()))
+            gateway = launch_gateway(conf, {} if verbose else {"stderr": noise, "stdout": noise})
+        except PySparkRuntimeError:
+            noise.seek(0)
+            raise CoterieError(
+                f"Java stopped before Spark was up ({jars.first_cause(noise.read())}). "
+                "Spark needs Java 17 or 21; check `java -version` and JAVA_HOME."
+            ) from None
+    SparkContext._ensure_initialized(gateway=gateway)

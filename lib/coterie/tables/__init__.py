@@ -1,0 +1,1 @@
+"""Reading inputs and publishing outputs: the only package that touches storage."""
