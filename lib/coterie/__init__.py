@@ -1,0 +1,24 @@
+"""Coterie learns who users are from follow graphs, on Spark."""
+
+from importlib import import_module
+from typing import Any
+
+from coterie.errors import CoterieError
+
+__version__ = "0.1.0"
+
+# Executors import this package for its kernels, and must not pay for importing pyspark.ml.
+_HOMES = {
+    "SocialDimensions": "coterie.api.dimensions",
+    "SocialDimensionsModel": "coterie.api.dimensions",
+    "LabelClassifier": "coterie.api.classifier",
+    "LabelClassifierModel": "coterie.api.classifier",
+    "get_session": "coterie.spark.session",
+}
+__all__ = ["CoterieError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'coterie' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -25,3 +25,6 @@ class Journal:
     def note(self, text: str) -> None:
         self.notes.append(text)
         log.warning("%s", text)
+
+    def add(self, name: str, count: int) -> None:
+        self.counts[name] = self.counts.get(name, 0) + count

@@ -142,6 +142,8 @@ class BuildsOnDimensions(Job):
 
 
 class DimensionsJob(Clustering, ReadsUsers):
+    """Cluster the edges into social dimensions, and weigh each user's."""
+
     edges: str = _place("TABLE", ..., "Rows of src and dst: src follows dst.")
     src_column: str | None = _option(None, "The column of followers, if it is not src.")
     dst_column: str | None = _option(None, "The column of the followed, if it is not dst.")
@@ -153,19 +155,34 @@ class Predicts(Training, ReadsLabels):
 
 
 class ClassifyJob(Predicts, BuildsOnDimensions):
-    pass
+    """Predict labels, or rank audiences, from the dimensions."""
 
 
 class RunJob(Predicts, DimensionsJob):
+    """Find the dimensions and, given labels, predict them, as one run."""
+
     labels: str | None = _place("TABLE", None, "Rows of user_id and label.")  # type: ignore[assignment]
 
 
 class EvaluateJob(Evaluation, ReadsLabels, BuildsOnDimensions):
+    """Measure the model beside simple baselines, on held-out users."""
+
     test_labels: str | None = _place(
         "TABLE", None, "Train on all of --labels and test on these, such as later ones."
     )
 
 
 class DemoJob(Job):
+    """Run every stage on a generated graph."""
+
     out: str = _place("DIR", "demo-warehouse", "Folder for the Delta tables.")
     users: int = _option(5000, "Users in the generated graph.", ge=500, le=10**9)
+
+
+JOBS: dict[str, type[Job]] = {
+    "demo": DemoJob,
+    "run": RunJob,
+    "dimensions": DimensionsJob,
+    "classify": ClassifyJob,
+    "evaluate": EvaluateJob,
+}

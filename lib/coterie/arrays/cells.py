@@ -38,7 +38,9 @@ def cut(
 def join(cells: pa.Table, kind: str | None = None) -> list[Parcel]:
     """The parcels of one slot, in order of sender and sheet."""
     parcels: dict[tuple[int, int], dict[int, pa.Buffer]] = {}
-    for name, payload in zip(cells.drop_columns("payload").to_pylist(), cells["payload"], strict=True):
+    for name, payload in zip(
+        cells.drop_columns("payload").to_pylist(), cells["payload"], strict=True
+    ):
         if kind in (None, name["kind"]):
             pieces = parcels.setdefault((name["sender"], name["sheet"]), {})
             pieces[name["piece"]] = payload.as_buffer()

@@ -4,7 +4,7 @@ A graph that fits in one block is run by one task, on all of its executor's core
 round is one shuffle, and its outcome is stored, so that a lost task or driver costs one round.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -41,12 +41,17 @@ def run_program(program: Program, edges: DataFrame, blocks: int, scratch: Scratc
     if blocks > 1:
         exchange = ShuffleExchange(edges, blocks, scratch)
         try:
-            return Results(program(exchange), reduce(DataFrame.union, exchange.with_tables))
+            parcel = program(exchange)
         finally:
             exchange.release()
+        return Results(parcel, reduce(DataFrame.union, map(scratch.cells, exchange.with_tables)))
     task = partial(post.run_whole, program=program, threads=executor_of(edges.sparkSession).cores)
-    stored = scratch.keep_cells("rounds", edges.coalesce(1).mapInArrow(task, cells.SCHEMA))
-    return Results(cells.join(_of_kind(stored, "result").toArrow())[0], stored)
+
+    def run() -> Parcel:
+        stored = scratch.keep_cells("rounds", edges.coalesce(1).mapInArrow(task, cells.SCHEMA))
+        return cells.join(_of_kind(stored, "result").toArrow())[0]
+
+    return Results(scratch.remember("rounds", run), scratch.cells("rounds"))
 
 
 class ShuffleExchange:
@@ -56,10 +61,10 @@ class ShuffleExchange:
         self._edges, self._scratch = edges, scratch
         self._slots = _one_key_per_partition(edges.sparkSession, blocks)
         self._rounds = 0
-        self._last = self._blocks = edges.sparkSession.createDataFrame([], cells.SCHEMA)
-        self._home_of_blocks = ""
-        self._passing: list[str] = []
-        self.with_tables: list[DataFrame] = []
+        self._blocks: DataFrame | None = None
+        self._last = self._home_of_blocks = ""
+        self._stored: list[str] = []
+        self.with_tables: list[str] = []
 
     def open(self) -> Totals:
         slots = self._slots
@@ -73,14 +78,23 @@ class ShuffleExchange:
 
         def outcomes() -> DataFrame:
             copy = partial(post.copy_for_readers, slots=self._slots)
-            mail = self._placed(_of_kind(self._last, "outbox").mapInArrow(copy, cells.SCHEMA))
-            together = self._blocks.groupBy("slot").cogroup(mail.groupBy("slot"))
+            outbox = _of_kind(self._scratch.cells(self._last), "outbox")
+            mail = self._placed(outbox.mapInArrow(copy, cells.SCHEMA))
+            together = self._cached_blocks().groupBy("slot").cogroup(mail.groupBy("slot"))
             return together.applyInArrow(run, cells.SCHEMA)
 
         return self._finish(outcomes)
 
     def release(self) -> None:
-        self._blocks.unpersist()
+        if self._blocks is not None:
+            self._blocks.unpersist()
+        self._blocks = None
+
+    def _cached_blocks(self) -> DataFrame:
+        if self._blocks is None:
+            stored = _of_kind(self._scratch.cells(self._home_of_blocks), "block")
+            self._blocks = self._placed(stored).persist(StorageLevel.DISK_ONLY)
+        return self._blocks
 
     def _placed(self, rows: DataFrame) -> DataFrame:
         return rows.repartition(len(self._slots), "slot")
@@ -97,10 +111,18 @@ class ShuffleExchange:
             return cells.join(merged.toArrow())[0]
 
         totals = self._scratch.remember(name, run)
-        self._last = self._scratch.cells(name)
-        if totals.pop("_tables", 0):
-            self.with_tables.append(self._last)
-        ...
+        if totals.pop(post.HAS_TABLES, 0):
+            self.with_tables.append(name)
+        if totals.pop(post.HAS_BLOCK, 0):
+            self.release()
+            self._home_of_blocks = name
+        self._last = name
+        # An earlier attempt may have dropped these already, and then needs none of them again.
+        self._stored.append(name)
+        needed = {name, self._home_of_blocks, *self.with_tables}
+        for spent in set(self._stored) - needed:
+            self._scratch.drop(spent)
+            self._stored.remove(spent)
         return totals
 
 

@@ -18,7 +18,9 @@ _JAVA_CLASS = re.compile(r"\b(?:[a-z]\w*\.){2,}(?=[A-Z]\w*(?:Exception|Error))")
 
 def refuse(*parts: str | Column) -> Column:
     """Stop the query where this is evaluated; `plain_errors` shows the message as it is."""
-    texts = [F.lit(p) if isinstance(p, str) else F.coalesce(p.cast("string"), F.lit("")) for p in parts]
+    texts = [
+        F.lit(p) if isinstance(p, str) else F.coalesce(p.cast("string"), F.lit("")) for p in parts
+    ]
     return F.raise_error(F.concat(*(F.substring(text, 1, 500) for text in texts)))
 
 

@@ -28,7 +28,9 @@ def cores() -> int:
 def memory_bytes() -> int:
     """The machine's memory, or the container's if that is less."""
     limits = [file.read_text().strip() for file in map(Path, _MEMORY_LIMITS) if file.is_file()]
-    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+    return min(
+        [psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())]
+    )
 
 
 def heap_bytes() -> int:

@@ -67,7 +67,9 @@ def require_delta(spark: SparkSession) -> None:
     if "delta" not in (spark.conf.get("spark.sql.catalog.spark_catalog", "") or "").lower():
         if "DATABRICKS_RUNTIME_VERSION" not in os.environ:
             wanted = " and ".join(f"{key}={value}" for key, value in DELTA.items())
-            raise CoterieError(f"This Spark session is not set up for Delta. Start it with {wanted}.")
+            raise CoterieError(
+                f"This Spark session is not set up for Delta. Start it with {wanted}."
+            )
 
 
 def _require_delta_jar() -> None:

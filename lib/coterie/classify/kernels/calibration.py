@@ -69,7 +69,9 @@ def f1_scores(predicted: Bools, truth: Bools, weights: Floats) -> tuple[float, F
     return float(hits.sum() / max(claims.sum(), _TINY)), hits / np.maximum(claims, _TINY)
 
 
-def _fit_thresholds(plain: Calibration, scores: Floats, truth: Bools, weights: Floats) -> Calibration:
+def _fit_thresholds(
+    plain: Calibration, scores: Floats, truth: Bools, weights: Floats
+) -> Calibration:
     """One threshold for all labels, or for the rarer of two classes, best by Micro- plus Macro-F1."""
     probabilities = plain.probabilities(scores)
     rarer = np.arange(truth.shape[1]) == (weights @ truth).argmin()

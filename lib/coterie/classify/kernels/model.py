@@ -56,7 +56,9 @@ def train(
     """Fit on profiles with columns labels and chance, and return the model's parcel."""
     rows, examples = read_examples(rows, labels)
     features = layout.matrix(rows)
-    linear = fit_audience(features, examples) if audience else fit_svm(features, examples, seed, penalty)
+    linear = (
+        fit_audience(features, examples) if audience else fit_svm(features, examples, seed, penalty)
+    )
     return Model(space_id, labels, layout, linear).to_parcel()
 
 

@@ -74,7 +74,9 @@ def _sample(block: Block, inbox: Inbox, mean: Floats, share: float, seed: int) -
 
     def normalise(first: int, stop: int) -> None:
         part = rows[first:stop]
-        unit["levels"][first:stop] = spherical.to_points(part["levels"] * part["scale"][:, None] - mean)
+        unit["levels"][first:stop] = spherical.to_points(
+            part["levels"] * part["scale"][:, None] - mean
+        )
 
     over_rows(normalise, block.starts)
     points, luck = records_to_arrow(unit), uniform(block.keys[block.own], seed, "sample")

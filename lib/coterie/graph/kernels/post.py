@@ -19,6 +19,9 @@ Batches = Iterable[pa.RecordBatch]
 
 ROUTED_AT_ONCE = 1 << 21
 
+HAS_BLOCK, HAS_TABLES = "_block", "_tables"
+"""Totals that tell the runner which rounds it must keep."""
+
 
 def run_whole(edges: Batches, program: Program, threads: int) -> Batches:
     """Run every round of a graph that fits in one block."""
@@ -83,13 +86,19 @@ def read_table(stored: Batches, schema: pa.Schema) -> Batches:
 
 
 def _cut_outcome(outcome: Outcome, block: Block, slot: int) -> Batches:
-    yield from cells.cut("totals", outcome.totals, whole=True)
+    flags = {HAS_BLOCK: int(outcome.block is not None), HAS_TABLES: len(outcome.tables)}
+    yield from cells.cut("totals", outcome.totals | flags, whole=True)
     if outcome.block:
         yield from cells.cut("block", outcome.block.to_parcel(), slot)
     for rows, read_by in ((outcome.rows, block.read_by), (outcome.kept, None)):
         for number, sheet in enumerate(cells.sheets(rows) if rows is not None else ()):
             readers = None if read_by is None else read_by[:, sheet.start // 8 : sheet.stop // 8]
-            sent = {"sender": block.number, "sheet": number, "rows": rows[sheet], "read_by": readers}
+            sent = {
+                "sender": block.number,
+                "sheet": number,
+                "rows": rows[sheet],
+                "read_by": readers,
+            }
             yield from cells.cut("outbox", sent, whole=True)
     for name, table in outcome.tables.items():
         yield from _cut_table(name, table)

@@ -1,0 +1,5 @@
+"""`coterie classify`, for spark-submit."""
+
+from coterie.cli import submit
+
+submit("classify")

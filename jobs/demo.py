@@ -1,0 +1,5 @@
+"""`coterie demo`, for spark-submit."""
+
+from coterie.cli import submit
+
+submit("demo")

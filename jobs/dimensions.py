@@ -1,0 +1,5 @@
+"""`coterie dimensions`, for spark-submit."""
+
+from coterie.cli import submit
+
+submit("dimensions")

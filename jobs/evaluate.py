@@ -1,0 +1,5 @@
+"""`coterie evaluate`, for spark-submit."""
+
+from coterie.cli import submit
+
+submit("evaluate")

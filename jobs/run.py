@@ -1,0 +1,5 @@
+"""`coterie run`, for spark-submit."""
+
+from coterie.cli import submit
+
+submit("run")

@@ -1,0 +1,99 @@
+"""Taking labels and lists of users in: checked, counted, and one row per user."""
+
+from typing import NamedTuple
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import DataType
+
+from coterie.errors import CoterieError
+from coterie.journal import Journal
+from coterie.spark.faults import plain_errors, refuse
+from coterie.tables import ids
+
+MOST_LABELS = 2000
+
+_MOST_SPELLINGS = 10 * MOST_LABELS
+
+
+class Labels(NamedTuple):
+    rows: DataFrame  # user_id as text, and labels: a list, empty for a user who has none
+    names: list[str]
+    origin: str
+    has_negatives: bool  # some user is listed as having no label
+
+    def keyed_as(self, id_type: DataType) -> DataFrame:
+        return keyed_as(self.rows, id_type)
+
+    def matches_nobody(self) -> CoterieError:
+        examples = ", ".join(repr(row[0]) for row in self.rows.select("user_id").take(3))
+        return CoterieError(
+            f"None of the users in {self.origin} is in the graph (it has {examples}). Use the "
+            "same ids as the edges: 007 is not 7, and Ann is not ann."
+        )
+
+
+def keyed_as(users: DataFrame, id_type: DataType) -> DataFrame:
+    return users.withColumn("user_id", ids.like(F.col("user_id"), id_type))
+
+
+def take_users(rows: DataFrame, origin: str) -> DataFrame:
+    """A column user_id of distinct ids, as text."""
+    user = ids.intact(ids.exact(rows, "user_id", origin).cast("string"), origin)
+    return rows.select(user.alias("user_id")).dropna().distinct()
+
+
+def take_labels(
+    rows: DataFrame, origin: str, journal: Journal, excluded: DataFrame | None = None
+) -> Labels:
+    """Labels that differ only in case or in spaces around them are one, spelt as most often."""
+    if rows.schema["label"].dataType.typeName() in ("array", "map", "struct"):
+        raise CoterieError(f"Column 'label' of {origin} is nested. Give one row for each label.")
+    user = ids.intact(ids.exact(rows, "user_id", origin).cast("string"), origin)
+    label = ids.intact(F.nullif(F.trim(F.col("label").cast("string")), F.lit("")), origin)
+    no_user = refuse(
+        f"{origin} gives the label '", label, "' to an empty id. Fill it in or drop it."
+    )
+    user = F.when(user.isNull() & label.isNotNull(), no_user).otherwise(user)
+    rows = rows.select(user.alias("user_id"), label.alias("label"))
+    is_excluded = F.lit(False)
+    if excluded is not None:
+        rows = rows.join(excluded.withColumn("listed", F.lit(True)), "user_id", "left")
+        is_excluded = F.col("listed").isNotNull()
+    fate = (
+        F.when(F.col("user_id").isNull(), "empty").when(is_excluded, "excluded").otherwise("kept")
+    )
+    rows = rows.select("user_id", "label", fate.alias("fate"))
+
+    with plain_errors(f"{origin} cannot be read", "Check the file."):
+        tally = rows.groupBy("fate", "label").count().take(_MOST_SPELLINGS + 1)
+    kept = sorted((-n, name) for fate, name, n in tally if fate == "kept" and name is not None)
+    usual: dict[str, str] = {}
+    spellings = {name: usual.setdefault(name.casefold(), name) for _, name in kept}
+    _require_some(len(usual) if len(tally) <= _MOST_SPELLINGS else len(tally), origin)
+    for name, count in (
+        ("label_rows", None),
+        ("empty_label_rows", "empty"),
+        ("excluded_labels", "excluded"),
+    ):
+        journal.add(name, sum(n for fate, _, n in tally if count in (None, fate)))
+
+    rows = rows.where(F.col("fate") == "kept")
+    if merged := {name: into for name, into in spellings.items() if name != into}:
+        name, into = next(iter(merged.items()))
+        journal.note(f"Labels in {origin} that differ only in case are one: {name!r} is {into!r}.")
+        rows = rows.replace(merged, subset="label")  # type: ignore[arg-type]
+    rows = rows.groupBy("user_id").agg(F.collect_set("label").alias("labels"))
+    has_empty = any(fate == "kept" and name is None for fate, name, _ in tally)
+    has_negatives = has_empty and not rows.where(F.size("labels") == 0).isEmpty()
+    return Labels(rows, sorted(usual.values()), origin, has_negatives)
+
+
+def _require_some(labels: int, origin: str) -> None:
+    if not labels:
+        raise CoterieError(f"{origin} has no labels. It needs rows of user_id and label.")
+    if labels > MOST_LABELS:
+        raise CoterieError(
+            f"{origin} has more than {MOST_LABELS:,} different labels, which is the limit. Check "
+            "that the column holds labels, or split them between runs with --from."
+        )

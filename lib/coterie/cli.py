@@ -1,0 +1,117 @@
+"""The `coterie` command. Its options are made from the settings, and Spark is imported late."""
+
+import logging
+import pkgutil
+import shutil
+import sys
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import click
+from pydantic.fields import FieldInfo
+
+from coterie import __version__
+from coterie.config import gather
+from coterie.errors import CoterieError
+from coterie.journal import log
+from coterie.settings import JOBS, Job
+
+_WORK = {
+    "demo": "coterie.jobs.demo:demo",
+    "run": "coterie.jobs.learning:run_all",
+    "dimensions": "coterie.jobs.learning:dimensions",
+    "classify": "coterie.jobs.learning:classify",
+    "evaluate": "coterie.jobs.evaluate:evaluate",
+}
+_BRIEF_BYTES = 40 << 20
+"""A run on less input than this ends before the JVM's optimising compiler would pay off."""
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__)
+def main() -> None:
+    """Learn who users are from follow graphs, and publish it as Delta tables."""
+    if not log.handlers:
+        log.addHandler(logging.StreamHandler())
+        log.setLevel(logging.INFO)
+
+
+def submit(job: str) -> None:
+    """Run one job with this process's arguments, as the scripts for spark-submit do."""
+    main([job, *sys.argv[1:]], prog_name="coterie")
+
+
+@main.command("jars")
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+def copy_jars(folder: Path) -> None:
+    """Copy the Delta and GraphFrames jars to FOLDER, for machines with no network."""
+    from coterie.spark import jars
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for jar in jars.locate():
+            if jar.parent != folder.resolve():
+                shutil.copy(jar, folder)
+    except (CoterieError, OSError) as error:
+        raise click.ClickException(str(error)) from None
+    click.echo(f"The jars are in {folder}. Point {jars.FOLDER_VARIABLE} at it, or at a copy.")
+
+
+def _perform(job: str, settings: Job) -> None:
+    from coterie.jobs.publishing import running
+    from coterie.jobs.summary import print_summary
+    from coterie.spark.session import get_session, require_delta
+
+    spark = get_session(verbose=settings.verbose, brief=_is_brief(settings))
+    require_delta(spark)
+    with running(spark, job, settings) as run:
+        pkgutil.resolve_name(_WORK[job])(run, settings)
+    print_summary(run)
+
+
+def _is_brief(settings: Job) -> bool:
+    if users := getattr(settings, "users", 0):
+        return bool(users < 200_000)
+    path = Path(
+        getattr(settings, "edges", None) or getattr(settings, "source", None) or settings.out
+    )
+    files = [path, *path.rglob("*")]
+    return path.exists() and sum(f.stat().st_size for f in files if f.is_file()) < _BRIEF_BYTES
+
+
+def _option(name: str, field: FieldInfo) -> click.Option:
+    """Values stay text, for the settings to check as they check a config's."""
+    flag, text = f"--{name.replace('_', '-')}", field.description or ""
+    if field.annotation is bool:
+        return click.Option([flag, name], is_flag=True, default=None, help=text)
+    extra = field.json_schema_extra
+    shown = str(extra["place"]) if isinstance(extra, dict) else name.rsplit("_")[-1].upper()
+    if get_origin(field.annotation) is Literal:
+        shown = "|".join(get_args(field.annotation))
+    if field.is_required():
+        text += " Required."
+    elif (default := field.default) is not None:
+        text += f" Default: {','.join(map(str, default)) if type(default) is tuple else default}."
+    return click.Option([flag, name], metavar=shown, help=text)
+
+
+def _command(job: str, kind: type[Job]) -> click.Command:
+    def start(config: Path | None, **options: Any) -> None:
+        given = {name: value for name, value in options.items() if value is not None}
+        try:
+            _perform(job, gather(kind, given, config))
+        except CoterieError as error:
+            if options["verbose"]:
+                raise
+            raise click.ClickException(str(error)) from None
+
+    options = [_option(field.alias or name, field) for name, field in kind.model_fields.items()]
+    options.sort(key=lambda option: not str(option.help).endswith("Required."))
+    config = click.Option(
+        ["--config"], type=Path, metavar="FILE", help="A TOML file of these options; options win."
+    )
+    return click.Command(job, callback=start, params=[*options, config], help=kind.__doc__)
+
+
+for _job, _kind in JOBS.items():
+    main.add_command(_command(_job, _kind))

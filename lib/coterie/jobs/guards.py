@@ -1,0 +1,48 @@
+"""Checks that keep an accident from replacing good tables."""
+
+from coterie.classify.labels import Labels, keyed_as
+from coterie.dimensions.stage import Dimensions
+from coterie.errors import CoterieError
+from coterie.graph.edges import Edges
+from coterie.jobs.publishing import Run
+
+_REMEDY = "Nothing was published. Check the input; if it is right, pass --replace."
+
+
+def require_similar_size(run: Run, edges: int) -> None:
+    earlier = None if run.settings.replace else run.earlier("dimensions")
+    if earlier and 2 * edges < (before := earlier.manifest["edges"]):
+        raise CoterieError(
+            f"The graph has at most {edges:,} edges, under half of the {before:,} in "
+            f"{run.warehouse.root}. {_REMEDY}"
+        )
+
+
+def require_similar_users(run: Run, dimensions: Dimensions) -> None:
+    if earlier := None if run.settings.replace else run.earlier("dimensions"):
+        before = Dimensions.load(earlier.folder)
+        users = keyed_as(before.profiles.select("user_id"), dimensions.id_type)
+        common = users.join(dimensions.profiles, "user_id", "left_semi").count()
+        if 2 * common < before.space.users:
+            raise CoterieError(
+                f"The graph has {common:,} of the {before.space.users:,} users in "
+                f"{run.warehouse.root}, which is under half. {_REMEDY}"
+            )
+
+
+def require_similar_labels(run: Run, labels: Labels) -> None:
+    if earlier := None if run.settings.replace else run.earlier("classify"):
+        before = earlier.manifest["labels"]
+        if not set(map(str.casefold, before)) & set(map(str.casefold, labels.names)):
+            raise CoterieError(
+                f"The labels in {labels.origin}, such as {labels.names[0]!r}, share no name with "
+                f"those in {run.warehouse.root}, such as {before[0]!r}. {_REMEDY} To keep both, "
+                "use another --out with --from."
+            )
+
+
+def require_labelled_user(edges: Edges, labels: Labels) -> None:
+    """Fail before the clustering, not after it."""
+    keyed = labels.keyed_as(edges.rows.schema["src"].dataType)
+    if edges.ends().join(keyed, "user_id", "left_semi").isEmpty():
+        raise labels.matches_nobody()

@@ -1,0 +1,76 @@
+"""Finding an input's columns by name."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from coterie.errors import CoterieError
+
+
+class Role(NamedTuple):
+    """A column that Coterie needs."""
+
+    name: str
+    aliases: tuple[str, ...]
+    option: str  # the option that names it
+    is_id: bool = True
+
+    def called(self, given: str | None) -> "Role":
+        return self._replace(aliases=(given,)) if given else self
+
+    def places(self, header: Sequence[str]) -> list[int]:
+        """The columns that bear the first of its names that any column bears."""
+        for alias in self.aliases:
+            if found := [i for i, name in enumerate(header) if bare(name) == bare(alias)]:
+                return found
+        return []
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+SRC = Role(
+    "src",
+    _names("src source follower follower_id src_id source_id from FromNodeId start_id"),
+    "--src-column",
+)
+DST = Role(
+    "dst",
+    _names("dst target followee followee_id followed dst_id target_id to ToNodeId end_id"),
+    "--dst-column",
+)
+USER = Role("user_id", _names("user_id user id node node_id"), "--user-column")
+LABEL = Role("label", _names("label labels class category"), "--label-column", is_id=False)
+
+
+def bare(name: str) -> str:
+    """A name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold()) or name
+
+
+def locate(header: Sequence[str], roles: Sequence[Role], origin: str) -> list[int]:
+    for role in roles:
+        if len(found := role.places(header)) != 1:
+            fault = "has more than one column" if found else "has no column"
+            raise CoterieError(
+                f"{origin} {fault} {role.aliases[0]!r}; its columns are "
+                f"{', '.join(map(repr, header))[:300]}. Rename one, or name it with {role.option}."
+            )
+    return [role.places(header)[0] for role in roles]
+
+
+def with_roles(rows: DataFrame, roles: Sequence[Role], origin: str) -> DataFrame:
+    """The roles' columns under Coterie's names, and the rest as they were, for --where."""
+    names = [rows.columns[place] for place in locate(rows.columns, roles, origin)]
+    taken = {role.name for role in roles}
+    others = [quoted(name) for name in rows.columns if name.lower() not in taken]
+    renamed = [quoted(name).alias(role.name) for name, role in zip(names, roles, strict=True)]
+    return rows.select(*renamed, *others)
+
+
+def quoted(name: str) -> Column:
+    return F.col("`" + name.replace("`", "``") + "`")

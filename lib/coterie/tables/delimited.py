@@ -1,0 +1,153 @@
+"""CSV, TSV and SNAP lists. The head of one file gives the layout, and Spark reads the bulk."""
+
+import csv
+import re
+from collections.abc import Sequence
+from functools import reduce
+from operator import and_
+from typing import NamedTuple
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from coterie.errors import CoterieError
+from coterie.spark.faults import refuse
+from coterie.tables.columns import Role, locate
+
+HEAD_LINES = 100
+SEPARATORS = (",", "\t", ";", "|", " ")
+"""A space stands for any run of white space."""
+
+_COMMENT = ("#", "%")
+_NUMBER = re.compile(r"-?\d*\.?\d+(?:[eE][-+]?\d+)?")
+
+
+class Dialect(NamedTuple):
+    separator: str
+    names: list[str]
+    has_header: bool
+    above: list[str]  # titles and comments before the header or the first row
+    sample: list[list[str]]
+
+
+def read_delimited(
+    spark: SparkSession, pattern: str, roles: Sequence[Role], no_header: bool, origin: str
+) -> DataFrame:
+    """Rows with the file's column names. Empty cells are null, and empty rows are all null."""
+    lines = spark.read.text(pattern)
+    head = [row[0] for row in lines.select(F.substring("value", 1, 1 << 16)).take(HEAD_LINES)]
+    dialect = find_dialect(head, roles, no_header, origin)
+    width = len(dialect.names)
+    names = [f"_{i}" for i in range(width + 1)]  # one more, to catch rows that are too wide
+    if dialect.separator == " ":
+        parts = F.split(F.btrim(F.col("value"), F.lit(" \t\ufeff")), r"\s+")
+        cells = [F.nullif(F.get(parts, i), F.lit("")).alias(name) for i, name in enumerate(names)]
+        rows = lines.select(cells)
+    else:
+        rows = spark.read.csv(
+            pattern,
+            schema=", ".join(f"{name} string" for name in names),
+            sep=dialect.separator,
+            escape='"',
+            ignoreLeadingWhiteSpace=True,
+            ignoreTrailingWhiteSpace=True,
+        )
+    cells = [F.col(name) for name in names]
+    line = F.concat_ws(dialect.separator, *cells)
+    too_wide = refuse(
+        f"{origin} has a row of more than {width} cells: '",
+        line,
+        "'. Put quotes around values that hold the separator.",
+    )
+    is_data = (
+        F.when(_is_furniture(cells, dialect, roles, origin), False)
+        .when(cells[width].isNotNull(), too_wide)
+        .otherwise(True)
+    )
+    needed = locate(dialect.names, roles, origin)
+    return rows.where(is_data).select(
+        [
+            (cell if i in needed else _typed(cell, i, dialect)).alias(name or f"_c{i}")
+            for i, (cell, name) in enumerate(zip(cells, dialect.names, strict=False))
+        ]
+    )
+
+
+def find_dialect(head: list[str], roles: Sequence[Role], no_header: bool, origin: str) -> Dialect:
+    lines = [line for line in (line.strip("\ufeff") for line in head) if line.strip(" \t,;|")]
+    if any("\0" in line for line in lines):
+        raise CoterieError(f"{origin} is not UTF-8 text, Parquet or Delta. Save it as CSV UTF-8.")
+    for at, line in enumerate(lines):
+        for separator in SEPARATORS:
+            names = _split(line, separator)
+            below = [_split(line, separator) for line in lines[at + 1 :]]
+            # Prose may hold the columns' names too, but the rows below it do not line up.
+            lines_up = separator != " " or not below or len(below[0]) == len(names)
+            is_header = lines_up and line.strip()[0] not in _COMMENT
+            if is_header and all(role.places(names) for role in roles):
+                return Dialect(separator, names, True, lines[:at], below)
+    content = [line for line in lines if not line.lstrip().startswith(_COMMENT)]
+    if not content:
+        raise CoterieError(
+            f"{origin} is empty. It needs rows of {' and '.join(role.name for role in roles)}."
+        )
+    return _without_header(content, roles, no_header, origin)
+
+
+def _without_header(
+    lines: list[str], roles: Sequence[Role], no_header: bool, origin: str
+) -> Dialect:
+    """Rows of integer ids need no header. Any other first row could be an unknown one."""
+    last = lines[-1]
+    separator = next((s for s in SEPARATORS if len(_split(last, s)) > 1), ",")
+    if separator == " " and len(roles) == 1:
+        separator = ","
+    rows = [_split(line, separator) for line in lines]
+    filled = [sum(map(bool, row)) for row in rows]
+    start = next((at for at, count in enumerate(filled) if count >= len(roles)), 0)
+    first = rows[start]
+    ids = [cell for cell, role in zip(first, roles, strict=False) if role.is_id]
+    if len(first) < len(roles) or not (no_header or all(c.lstrip("-").isdigit() for c in ids)):
+        try:
+            locate(first, roles, origin)
+        except CoterieError as error:
+            raise CoterieError(f"{error} If that row is data, pass --no-header.") from None
+    width = max(map(len, rows[start:]))
+    names = [role.aliases[0] for role in roles] + [""] * (width - len(roles))
+    above = [line for line in lines[:start] if not _NUMBER.fullmatch(line.strip(" \t,;|"))]
+    return Dialect(separator, names, False, above, rows[start:])
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        return line.split()
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return [cell.strip() for cell in cells]
+
+
+def _is_furniture(
+    cells: list[Column], dialect: Dialect, roles: Sequence[Role], origin: str
+) -> Column:
+    """Whether a row is a title, a comment, or the header, which each part may repeat."""
+    found = F.lit(False)
+    for line in dialect.above:
+        title = [*_split(line, dialect.separator), *[""] * len(cells)]
+        same = [cell.eqNullSafe(text or None) for cell, text in zip(cells, title, strict=False)]
+        found |= reduce(and_, same)
+    if not dialect.has_header:
+        found |= F.coalesce(cells[0].startswith("#") | cells[0].startswith("%"), F.lit(False))
+    places = locate(dialect.names, roles, origin)
+    header = [name.lower() for name in dialect.names if name]
+    in_place = reduce(and_, [F.lower(cells[i]) == dialect.names[i].lower() for i in places])
+    among = reduce(and_, [F.lower(cells[i]).isin(header) for i in places])
+    reordered = refuse(
+        f"The parts of {origin} have their columns in different orders. Give them all one header."
+    )
+    return found | F.when(among, F.when(in_place, True).otherwise(reordered)).otherwise(False)
+
+
+def _typed(cell: Column, place: int, dialect: Dialect) -> Column:
+    """Other columns matter only to --where, which should compare numbers as numbers."""
+    values = [row[place] for row in dialect.sample if place < len(row) and row[place]]
+    numeric = values and all(_NUMBER.fullmatch(value) for value in values)
+    return cell.cast("decimal(38,18)") if numeric else cell

@@ -1,0 +1,61 @@
+"""Reading, writing and naming Delta tables."""
+
+from pyspark.sql import DataFrame, SparkSession
+
+from coterie.errors import CoterieError
+from coterie.tables.storage import Place
+
+
+def read(table: Place, version: int | None = None) -> DataFrame:
+    return table.spark.read.load(table.uri, format="delta", versionAsOf=version)
+
+
+def read_named(spark: SparkSession, name: str, version: int | None) -> tuple[DataFrame, int | None]:
+    """A catalog table, pinned to one version if it is a Delta table."""
+    if version is None and _facts(spark, name).get("Provider") == "delta":
+        version = spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").collect()[0]["version"]
+    reader = spark.read if version is None else spark.read.option("versionAsOf", version)
+    return reader.table(name), version
+
+
+def latest_version(table: Place) -> int:
+    """The last commit's number, from the log's file names; -1 if there is none."""
+    stems = [name.removesuffix(".json") for name in (table / "_delta_log").names()]
+    return max((int(stem) for stem in stems if stem.isdigit()), default=-1)
+
+
+def write(table: Place, rows: DataFrame, append: bool = False) -> int:
+    """Commit the rows as one new version, and return its number."""
+    options = {"mergeSchema" if append else "overwriteSchema": "true"}
+    # Some platforms turn this on by default, which shuts out readers of protocol 1.
+    options["delta.enableDeletionVectors"] = "false"
+    mode = "append" if append else "overwrite"
+    rows.write.options(**options).save(table.uri, format="delta", mode=mode)
+    return latest_version(table)
+
+
+def catalog_name(schema: str, table: str = "") -> str:
+    parts = [part.strip("`") for part in schema.split(".")] + [table] * bool(table)
+    return ".".join("`" + part.replace("`", "``") + "`" for part in parts)
+
+
+def require_free_name(table: Place, schema: str) -> None:
+    """Refuse a name in the catalog that belongs to some other table."""
+    name = catalog_name(schema, table.name)
+    if table.spark.catalog.tableExists(name):
+        location = _facts(table.spark, name).get("Location")
+        if not location or Place.at(table.spark, location).uri != table.uri:
+            raise CoterieError(
+                f"{name} already names another table, at {location}. Give --register another "
+                "schema, or drop that table."
+            )
+
+
+def register(table: Place, schema: str) -> None:
+    location = table.uri.replace("\\", "\\\\").replace("'", "\\'")
+    name = catalog_name(schema, table.name)
+    table.spark.sql(f"CREATE TABLE IF NOT EXISTS {name} USING DELTA LOCATION '{location}'")
+
+
+def _facts(spark: SparkSession, name: str) -> dict[str, str]:
+    return {row[0]: row[1] for row in spark.sql(f"DESCRIBE TABLE EXTENDED {name}").collect()}

@@ -1,0 +1,54 @@
+"""User ids. An id is its text, so 7 and "7" are one user, and "007" is another."""
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from coterie.errors import CoterieError
+from coterie.spark.faults import refuse
+
+LONGEST = 1000
+
+_INTEGER = r"^(?:0|-?[1-9][0-9]{0,18})\z"
+_RUINED = r"^[0-9][.,][0-9]+E\+[0-9]+\z"
+
+
+def exact(rows: DataFrame, name: str, origin: str) -> Column:
+    """A column of ids as longs or strings."""
+    kind = rows.schema[name].dataType
+    if isinstance(kind, T.IntegralType):
+        return rows[name].cast("long")
+    if isinstance(kind, T.StringType | T.NullType) or getattr(kind, "scale", None) == 0:
+        return F.nullif(rows[name].cast("string"), F.lit(""))
+    raise CoterieError(
+        f"The ids in column {name!r} of {origin} are of type {kind.simpleString()}, which may not "
+        "hold them exactly. Store them as integers or strings."
+    )
+
+
+def as_integer(text: Column) -> Column:
+    """The long that is written exactly so, or null. A cast that fails is slow, hence the test."""
+    return F.when(text.rlike(_INTEGER), text.try_cast("long"))
+
+
+def intact(text: Column, origin: str) -> Column:
+    """Refuse text that was damaged on its way here, since it would merge different users."""
+    spreadsheet = "which a spreadsheet has rounded. Export the column again, as text."
+    encoding = "which is not UTF-8 text. Save the file as UTF-8."
+    length = f"..., of over {LONGEST} characters. Check the file's quotes and columns."
+    return (
+        F.when(text.contains("E+") & text.rlike(_RUINED), _holds(origin, text, spreadsheet))
+        .when(text.contains("\ufffd"), _holds(origin, text, encoding))
+        .when(F.octet_length(text) > LONGEST, refuse(f"{origin} holds ", text[0:40], length))
+        .otherwise(text)
+    )
+
+
+def like(ids: Column, kind: T.DataType) -> Column:
+    """Ids in the type of another table's; null for those that it cannot hold."""
+    text = ids.cast("string")
+    return text if isinstance(kind, T.StringType) else as_integer(text)
+
+
+def _holds(origin: str, text: Column, fault: str) -> Column:
+    return refuse(f"{origin} holds the value '", text, f"', {fault}")

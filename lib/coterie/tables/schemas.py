@@ -1,0 +1,75 @@
+"""The published tables: their columns in order, and what each means."""
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+COMMENTS = {
+    "edge_dimensions": {
+        "src": "The follower; of two who follow each other, the smaller id.",
+        "dst": "The followed.",
+        "dimension": "The social dimension that this edge belongs to.",
+        "mutual": "Whether dst follows src too.",
+    },
+    "user_dimensions": {
+        "user_id": "The user.",
+        "dimension": "A social dimension.",
+        "weight": "How strongly the user belongs to it; above 0.",
+        "space_id": "Changes whenever dimension ids change meaning.",
+    },
+    "dimensions": {
+        "dimension": "The social dimension.",
+        "edges": "Edges in it.",
+        "users": "Users with a weight for it.",
+        "top_users": "Its most typical users, best first.",
+    },
+    "predictions": {
+        "user_id": "The user.",
+        "label": "A label.",
+        "score": "Ranks labels within a user, and users within a label.",
+        "probability": "Calibrated chance that the user has the label; null in an audience.",
+        "predicted": "Whether the model gives the user this label.",
+        "in_training": "Whether the user was among the labelled users.",
+        "rank": "Place in the label's audience, from 1; null outside audiences.",
+    },
+    "metrics": {
+        "method": "The model or baseline.",
+        "train_share": "Share of the labelled users that it trained on.",
+        "label": "The label measured; null for all labels together.",
+        "metric": "What was measured, from 0 to 1.",
+        "mean": "Mean over the splits.",
+        "sd": "Standard deviation over the splits; null for a single split.",
+    },
+    "runs": {
+        "run_id": "The run.",
+        "sequence": "Its place among the runs in this folder, from 0.",
+        "job": "The command.",
+        "finished_at": "When its tables were complete.",
+        "settings": "Its settings, as JSON.",
+        "seed": "Its seed.",
+        "code_version": "Coterie's version.",
+        "format_version": "The version of the layout of _state.",
+        "inputs": "Each input, with @v and its version if it is a Delta table.",
+        "counts": "Rows read and dropped, and the sizes of results.",
+        "seconds": "Time per stage.",
+        "tables": "The version of each table that it wrote.",
+        "stages": "The stages whose state it wrote.",
+        "notes": "Adjustments that it made, and warnings.",
+    },
+}
+
+RUNS = pa.schema(
+    {
+        **dict.fromkeys(["run_id", "job", "settings", "code_version"], pa.string()),
+        **dict.fromkeys(["sequence", "seed", "format_version"], pa.int64()),
+        **dict.fromkeys(["counts", "tables"], pa.map_(pa.string(), pa.int64())),
+        **dict.fromkeys(["stages", "notes"], pa.list_(pa.string())),
+        "finished_at": pa.timestamp("us", "UTC"),
+        "inputs": pa.map_(pa.string(), pa.string()),
+        "seconds": pa.map_(pa.string(), pa.float64()),
+    }
+)
+
+
+def conform(table: str, rows: DataFrame) -> DataFrame:
+    comments = COMMENTS[table].items()
+    return rows.select([rows[name].alias(name, metadata={"comment": c}) for name, c in comments])

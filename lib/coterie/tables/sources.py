@@ -1,0 +1,74 @@
+"""Opening an input, whatever its form."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+
+from coterie.errors import CoterieError
+from coterie.spark.faults import plain_errors
+from coterie.tables import delta
+from coterie.tables.columns import Role, with_roles
+from coterie.tables.delimited import read_delimited
+from coterie.tables.storage import Place
+
+_VERSIONED = re.compile(r"(.+)@v(\d+)")
+_TABLE_NAME = re.compile(r"(?:\w+|`[^`]+`)(?:\.(?:\w+|`[^`]+`)){0,2}")
+
+
+class Source(NamedTuple):
+    """An input with its needed columns under Coterie's names."""
+
+    rows: DataFrame
+    origin: str  # how messages name it
+    is_text: bool = False  # if so, the types of its ids are not known
+    version: int | None = None  # of a Delta table
+
+    @staticmethod
+    def of(rows: DataFrame, roles: Sequence[Role], origin: str) -> "Source":
+        return Source(with_roles(rows, roles, origin), origin)
+
+
+def open_source(
+    spark: SparkSession, name: str, roles: Sequence[Role], no_header: bool = False
+) -> Source:
+    """Open a path or a catalog table. `@v3` after either picks version 3 of a Delta table."""
+    with plain_errors(f"{name} cannot be read", "Check the path, the format and the version."):
+        place, version = Place.at(spark, name), None
+        if (versioned := _VERSIONED.fullmatch(name)) and not place.exists():
+            place, version = Place.at(spark, versioned[1]), int(versioned[2])
+        table = versioned[1] if versioned and version is not None else name
+        is_text = False
+        if (place / "_delta_log").exists():
+            version = delta.latest_version(place) if version is None else version
+            rows = delta.read(place, version)
+        elif not place.exists() and _in_catalog(spark, table):
+            rows, version = delta.read_named(spark, table, version)
+        elif version is not None and place.exists():
+            raise CoterieError(f"{place} is not a Delta table, so it has no versions. Drop the @v.")
+        else:
+            pattern = place.pattern if place.exists() else place.uri
+            is_text = not _is_parquet(spark, pattern, name)
+            if is_text:
+                rows = read_delimited(spark, pattern, roles, no_header, name)
+            else:
+                rows = spark.read.parquet(pattern)
+        return Source(with_roles(rows, roles, name), name, is_text, version)
+
+
+def _in_catalog(spark: SparkSession, table: str) -> bool:
+    return bool(_TABLE_NAME.fullmatch(table)) and spark.catalog.tableExists(table)
+
+
+def _is_parquet(spark: SparkSession, pattern: str, name: str) -> bool:
+    try:
+        files = spark.read.format("binaryFile").load(pattern).inputFiles()
+    except AnalysisException:
+        raise CoterieError(
+            f"There is no file, folder or table {name}. Check the spelling; a relative path "
+            f"starts from {Place.at(spark, '.')}."
+        ) from None
+    return bool(files) and Place(spark, unquote(min(files))).read_bytes(4) == b"PAR1"

@@ -1,0 +1,112 @@
+"""An output folder: Delta tables, and each stage's state under `_state/<stage>/<run_id>`.
+
+A stage's current state is that of the last run in `runs` that wrote one. `runs` is committed
+last, so a run that dies half way changes nothing that a later run builds on.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from filelock import FileLock, Timeout
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from coterie.errors import CoterieError
+from coterie.tables import delta
+from coterie.tables.storage import Place
+
+FORMAT_VERSION = 1
+
+
+class State(NamedTuple):
+    """A stage's files, and the versions of the tables that were published with them."""
+
+    run_id: str
+    folder: Place
+    versions: dict[str, int]
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return dict((self.folder / "manifest.json").read_json())
+
+
+class Warehouse:
+    def __init__(self, root: Place) -> None:
+        self.root = root
+        self._marker = root / "_state" / "coterie.json"
+        self.is_ours = self._marker.exists()
+        if self.is_ours:
+            require_known_format(self._marker)
+
+    def state(self, stage: str) -> State | None:
+        if not (self.root / "_state" / stage).exists() or not self._has_runs:
+            return None
+        runs = delta.read(self.root / "runs").where(F.array_contains("stages", stage))
+        last = runs.orderBy(F.desc("sequence")).select("run_id", "tables").first()
+        return last and State(last[0], self.folder(stage, last[0]), last[1])  # type: ignore[return-value]
+
+    def folder(self, stage: str, run_id: str) -> Place:
+        return self.root / "_state" / stage / run_id
+
+    def table(self, name: str, state: State) -> DataFrame:
+        return delta.read(self.root / name, state.versions[name])
+
+    def prune(self, stage: str, keep: set[str]) -> None:
+        for run_id in set((self.root / "_state" / stage).names()) - keep:
+            self.folder(stage, run_id).delete()
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Take the folder for one run. If it was empty and gets no table, it is left empty."""
+        is_new = not self.root.exists()
+        if not self.is_ours:
+            self._require_empty(is_new)
+            self._marker.write_json({"format_version": FORMAT_VERSION})
+        with self._locked():
+            try:
+                yield
+            finally:
+                if not self.is_ours and self._visible_names() == ["_state"]:
+                    (self.root if is_new else self.root / "_state").delete()
+
+    @cached_property
+    def _has_runs(self) -> bool:
+        return delta.latest_version(self.root / "runs") >= 0
+
+    def _visible_names(self) -> list[str]:
+        return [name for name in self.root.names() if name != ".DS_Store"]
+
+    def _require_empty(self, is_new: bool) -> None:
+        found = self._visible_names()
+        if found or not (is_new or self.root.is_folder()):
+            holds = f"holds {found[0]!r}" if found else "is a file"
+            raise CoterieError(
+                f"{self.root} {holds} and is not a folder of Coterie's, so nothing is written "
+                "there. Give --out a new or empty folder."
+            )
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Other file systems have no lock that ends with its process."""
+        if not self.root.is_local:
+            yield
+            return
+        try:
+            lock = FileLock(str(self.root / "_state" / "lock")).acquire(timeout=0)
+        except Timeout:
+            raise CoterieError(
+                f"Another run is writing to {self.root}. Wait for it, or use another --out."
+            ) from None
+        with lock:
+            yield
+
+
+def require_known_format(manifest: Place) -> None:
+    found = manifest.read_json()["format_version"]
+    if found > FORMAT_VERSION:
+        raise CoterieError(
+            f"{manifest} has format version {found}, and this Coterie reads up to "
+            f"{FORMAT_VERSION}. Upgrade Coterie."
+        )
