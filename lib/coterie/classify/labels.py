@@ -1,5 +1,6 @@
 """Taking labels and lists of users in: checked, counted, and one row per user."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pyspark.sql import DataFrame
@@ -44,7 +45,11 @@ def take_users(rows: DataFrame, origin: str) -> DataFrame:
 
 
 def take_labels(
-    rows: DataFrame, origin: str, journal: Journal, excluded: DataFrame | None = None
+    rows: DataFrame,
+    origin: str,
+    journal: Journal,
+    excluded: DataFrame | None = None,
+    spelt_as: Sequence[str] = (),
 ) -> Labels:
     """Labels that differ only in case or in spaces around them are one, spelt as most often."""
     if rows.schema["label"].dataType.typeName() in ("array", "map", "struct"):
@@ -68,9 +73,11 @@ def take_labels(
     with plain_errors(f"{origin} cannot be read", "Check the file."):
         tally = rows.groupBy("fate", "label").count().take(_MOST_SPELLINGS + 1)
     kept = sorted((-n, name) for fate, name, n in tally if fate == "kept" and name is not None)
-    usual: dict[str, str] = {}
+    usual = {name.casefold(): name for name in spelt_as}
     spellings = {name: usual.setdefault(name.casefold(), name) for _, name in kept}
-    _require_some(len(usual) if len(tally) <= _MOST_SPELLINGS else len(tally), origin)
+    _require_some(
+        len(set(spellings.values())) if len(tally) <= _MOST_SPELLINGS else len(tally), origin
+    )
     for name, count in (
         ("label_rows", None),
         ("empty_label_rows", "empty"),
@@ -86,7 +93,7 @@ def take_labels(
     rows = rows.groupBy("user_id").agg(F.collect_set("label").alias("labels"))
     has_empty = any(fate == "kept" and name is None for fate, name, _ in tally)
     has_negatives = has_empty and not rows.where(F.size("labels") == 0).isEmpty()
-    return Labels(rows, sorted(usual.values()), origin, has_negatives)
+    return Labels(rows, sorted(set(spellings.values())), origin, has_negatives)
 
 
 def _require_some(labels: int, origin: str) -> None:

@@ -30,8 +30,8 @@ def require_similar_users(run: Run, dimensions: Dimensions) -> None:
             )
 
 
-def require_similar_labels(run: Run, labels: Labels) -> None:
-    if earlier := None if run.settings.replace else run.earlier("classify"):
+def require_similar_labels(run: Run, labels: Labels, stage: str = "classify") -> None:
+    if earlier := None if run.settings.replace else run.earlier(stage):
         before = earlier.manifest["labels"]
         if not set(map(str.casefold, before)) & set(map(str.casefold, labels.names)):
             raise CoterieError(

@@ -24,12 +24,16 @@ def read_edges(run: Run, settings: DimensionsJob, excluded: DataFrame | None) ->
 
 
 def read_labels(
-    run: Run, settings: ReadsLabels, excluded: DataFrame | None, option: str = "labels"
+    run: Run,
+    settings: ReadsLabels,
+    excluded: DataFrame | None,
+    option: str = "labels",
+    spelt_as: Sequence[str] = (),
 ) -> Labels:
     roles = [USER.called(settings.user_column), LABEL.called(settings.label_column)]
     with run.journal.stage("reading labels"):
         source = _open(run, settings, option, roles)
-        return take_labels(source.rows, source.origin, run.journal, excluded)
+        return take_labels(source.rows, source.origin, run.journal, excluded, spelt_as)
 
 
 def read_users(run: Run, settings: ReadsUsers, option: str) -> DataFrame | None:

@@ -1,0 +1,1 @@
+"""The Python API: pyspark.ml estimators and models over DataFrames."""

@@ -1,0 +1,87 @@
+"""The label classifier as an estimator and its model."""
+
+from typing import Any
+
+from pyspark.ml import Estimator, Model
+from pyspark.sql import DataFrame
+
+from coterie.api.dimensions import SocialDimensionsModel
+from coterie.api.params import Configured
+from coterie.classify.kernels import model as kernels
+from coterie.classify.labels import keyed_as, take_labels, take_users
+from coterie.classify.stage import fit_classifier, load_model, save_model, score_users
+from coterie.errors import CoterieError
+from coterie.journal import Journal
+from coterie.settings import Training
+from coterie.spark.faults import plain_errors
+from coterie.tables.columns import LABEL, USER, with_roles
+from coterie.tables.storage import Place
+
+
+class _OnDimensions(Configured[Training]):
+    """Is saved together with its dimensions, so that it never meets another space."""
+
+    _kind = Training
+
+    def __init__(self, dimensions: SocialDimensionsModel | None = None, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._given_dimensions = dimensions
+
+    def _dimensions(self) -> SocialDimensionsModel:
+        if not isinstance(self._given_dimensions, SocialDimensionsModel):
+            raise CoterieError(
+                "A classifier needs fitted dimensions: LabelClassifier(SocialDimensions().fit(edges))."
+            )
+        return self._given_dimensions
+
+    def _save_files(self, folder: Place) -> None:
+        self._dimensions().save((folder / "dimensions").uri)
+
+    def _load_files(self, folder: Place) -> None:
+        self._given_dimensions = SocialDimensionsModel.load((folder / "dimensions").uri)
+
+    def _reads_from(self, folder: Place) -> bool:
+        return self._dimensions()._reads_from(folder)
+
+
+class LabelClassifierModel(_OnDimensions, Model):
+    """`transform` takes users, and gives the rows of `predictions` for those in the graph."""
+
+    _model: kernels.Model
+    _known: DataFrame
+    counts: dict[str, int]
+
+    @property
+    def labels(self) -> list[str]:
+        return self._model.labels
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        found = self._dimensions()._found
+        users = take_users(with_roles(dataset, [USER], "the users"), "the users")
+        profiles = found.profiles.join(keyed_as(users, found.id_type), "user_id", "left_semi")
+        return score_users(self._model, profiles, self._known, self._settings().top)
+
+    def _save_files(self, folder: Place) -> None:
+        super()._save_files(folder)
+        save_model(self._model, folder)
+        self._known.write.parquet((folder / "labels").uri)
+        (folder / "counts.json").write_json(self.counts)
+
+    def _load_files(self, folder: Place) -> None:
+        super()._load_files(folder)
+        self._model, self.counts = load_model(folder), (folder / "counts.json").read_json()
+        self._known = folder.spark.read.parquet((folder / "labels").pattern)
+
+
+class LabelClassifier(_OnDimensions, Estimator[LabelClassifierModel]):
+    """Fits on a DataFrame of user_id and label, given fitted dimensions."""
+
+    def _fit(self, dataset: DataFrame) -> LabelClassifierModel:
+        found, journal = self._dimensions()._found, Journal()
+        model = LabelClassifierModel(self._dimensions(), **self._given())
+        with plain_errors("The fit failed", "Spark's account is in this error's __cause__."):
+            rows = with_roles(dataset, [USER, LABEL], "the labels")
+            labels = take_labels(rows, "the labels", journal)
+            model._model = fit_classifier(found, labels, self._settings(), journal)
+        model._known, model.counts = labels.keyed_as(found.id_type), journal.counts
+        return model

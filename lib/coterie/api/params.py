@@ -1,0 +1,85 @@
+"""Coterie's settings as pyspark.ml Params, and saving them together with a model's files."""
+
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from pyspark.ml.param import Param, Params
+from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReadable, MLWritable
+
+from coterie.errors import CoterieError
+from coterie.settings import Settings
+from coterie.tables.storage import Place
+from coterie.tables.warehouse import FORMAT_VERSION, require_known_format
+
+S = TypeVar("S", bound=Settings)
+
+
+class Configured(Params, MLWritable, MLReadable[Any], Generic[S]):
+    """Has one Param for each field of `_kind`, under the field's name."""
+
+    _kind: ClassVar[type[Any]]
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__()
+        for name, field in self._kind.model_fields.items():
+            setattr(self, name, Param(self, name, field.description))
+            self._setDefault(**{name: field.default})
+        self._params = None
+        self.setParams(**settings)
+
+    def setParams(self, **settings: Any) -> Self:
+        self._kind.check(self._given() | settings)
+        return self._set(**settings)
+
+    def write(self) -> DefaultParamsWriter:
+        return _Writer(self)
+
+    @classmethod
+    def read(cls) -> DefaultParamsReader[Any]:
+        return _Reader(cls)
+
+    def _settings(self) -> S:
+        settings: S = self._kind.check(self._given())
+        return settings
+
+    def _given(self) -> dict[str, Any]:
+        return {param.name: value for param, value in self._paramMap.items()}
+
+    def _save_files(self, folder: Place) -> None:
+        """Store whatever there is beyond the settings."""
+
+    def _load_files(self, folder: Place) -> None:
+        """Read what `_save_files` stored."""
+
+    def _reads_from(self, folder: Place) -> bool:
+        return False
+
+
+class _Writer(DefaultParamsWriter):
+    instance: Configured[Any]
+
+    def save(self, path: str) -> None:
+        # Overwriting deletes the folder first, and a loaded model reads its rows from there.
+        if self.instance._reads_from(Place.at(self.sparkSession, path)):
+            raise CoterieError(f"This model reads its rows from {path}. Save it somewhere else.")
+        super().save(path)
+
+    def saveImpl(self, path: str) -> None:
+        super().saveImpl(path)
+        folder = Place.at(self.sparkSession, path)
+        self.instance._save_files(folder)
+        (folder / "manifest.json").write_json({"format_version": FORMAT_VERSION})
+
+
+class _Reader(DefaultParamsReader[Any]):
+    def load(self, path: str) -> Any:
+        folder = Place.at(self.sparkSession, path)
+        if not (folder / "manifest.json").exists():
+            raise CoterieError(f"{path} holds no saved model. Give the path that save() was given.")
+        require_known_format(folder / "manifest.json")
+        metadata = self.loadMetadata(path, self.sparkSession)
+        if metadata["class"] != f"{self.cls.__module__}.{self.cls.__name__}":
+            raise CoterieError(f"{path} holds a {metadata['class']}. Load it with that class.")
+        instance: Any = self.cls()
+        instance._resetUid(metadata["uid"]).setParams(**metadata["paramMap"])
+        instance._load_files(folder)
+        return instance

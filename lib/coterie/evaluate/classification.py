@@ -1,0 +1,121 @@
+"""Measuring the classifier beside its baselines. Each method runs in one task, on one sample."""
+
+from functools import partial
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from coterie.classify.kernels.features import Layout
+from coterie.classify.labels import Labels
+from coterie.classify.sampling import Sample, sample_users
+from coterie.classify.stage import require_learnable, wants_audience
+from coterie.dimensions.kernels.space import Space
+from coterie.dimensions.stage import Dimensions, fit_dimensions
+from coterie.errors import CoterieError
+from coterie.evaluate.kernels.methods import Trial, try_method
+from coterie.graph.edges import take_in
+from coterie.journal import Journal
+from coterie.settings import Clustering, Evaluation
+from coterie.spark.tasks import in_one_task
+from coterie.tables.scratch import Scratch
+
+MOST_EDGES = {"modmax": 2_000_000, "wvrn": 5_000_000, "paper": 20_000_000}
+MOST_MODMAX_USERS = 100_000
+MOST_WVRN_CELLS = 20_000_000
+"""Users × labels."""
+
+
+def compare(
+    dimensions: Dimensions,
+    edges: DataFrame,
+    labels: Labels,
+    later: Labels | None,
+    settings: Evaluation,
+    scratch: Scratch,
+    journal: Journal,
+) -> pa.Table:
+    """The rows of `metrics`. With `later` labels there is one split, and they are its test."""
+    space, audience = dimensions.space, wants_audience(labels, settings, journal)
+    with journal.stage("sampling users"):
+        everyone = labels if later is None else _joined(labels, later, journal)
+        sample = sample_users(dimensions, everyone, audience, settings.seed, journal)
+        require_learnable(sample, everyone, audience, space.k)
+        sample = sample._replace(rows=scratch.keep("sample", sample.rows))
+        _require_both_sides(sample, labels, later)
+    given = {name: value for name, value in settings if name in Trial._fields}
+    trial = Trial(**given | {"labels": sample.names, "audience": audience})
+
+    parts = []
+    for name in settings.methods:
+        if limit := _passed_limit(name, space, len(sample.names)):
+            journal.note(f"{name} is left out: it runs up to {limit}.")
+            continue
+        with journal.stage(f"measuring {name}"):
+            own = dimensions
+            if name == "paper" and space.preset != "paper":
+                own = _as_in_paper(edges, settings.seed, scratch.within("paper"))
+            table = _measure(name, trial, own, sample.rows, edges)
+        parts.append(table.add_column(0, "method", pa.array([name] * len(table), pa.string())))
+    if not parts:
+        raise CoterieError("The graph is too large for these methods. Add coterie to --methods.")
+    return pa.concat_tables(parts)
+
+
+def _measure(
+    name: str, trial: Trial, dimensions: Dimensions, sample: DataFrame, edges: DataFrame
+) -> pa.Table:
+    layout = Layout.of(dimensions.space, len(trial.labels), trial.audience)
+    reads = layout.reads if name in ("coterie", "paper") else ["degree"]
+    users = sample.drop(*set(dimensions.profiles.columns) - {"user_id"})
+    if name == "paper":
+        rows = users.join(dimensions.profiles.select("user_id", *reads), "user_id", "inner")
+    else:
+        rows = sample.select(*users.columns, *reads)
+    graph = {"edges": edges.select("src", "dst")} if name in ("modmax", "wvrn") else {}
+    task = partial(try_method, name=name, trial=trial, layout=layout)
+    return in_one_task(task, rows=rows, **graph)["metrics"]
+
+
+def _as_in_paper(edges: DataFrame, seed: int, scratch: Scratch) -> Dimensions:
+    aside = Journal()
+    taken = take_in(edges.select("src", "dst"), "edge_dimensions", scratch, aside)
+    return fit_dimensions(taken, Clustering(preset="paper", seed=seed), scratch, aside)[0]
+
+
+def _passed_limit(name: str, space: Space, labels: int) -> str | None:
+    if space.edges > MOST_EDGES.get(name, space.edges):
+        return f"{MOST_EDGES[name]:,} edges"
+    if name == "modmax" and space.users > MOST_MODMAX_USERS:
+        return f"{MOST_MODMAX_USERS:,} users"
+    if name == "wvrn" and space.users * labels > MOST_WVRN_CELLS:
+        return f"{MOST_WVRN_CELLS:,} users × labels"
+    return None
+
+
+def _joined(labels: Labels, later: Labels, journal: Journal) -> Labels:
+    """Both sets, told apart by is_test. A user in both is not tested, having been trained on."""
+    repeated = later.rows.join(labels.rows, "user_id", "left_semi").count()
+    journal.counts["test_users_also_in_training"] = repeated
+    if repeated:
+        journal.note(f"{repeated:,} users in {later.origin} are in training too, and not tested.")
+    tested = later.rows.join(labels.rows, "user_id", "left_anti").withColumn("is_test", F.lit(True))
+    return Labels(
+        labels.rows.withColumn("is_test", F.lit(False)).union(tested),
+        sorted({*labels.names, *later.names}),
+        f"{labels.origin} and {later.origin}",
+        labels.has_negatives,
+    )
+
+
+def _require_both_sides(sample: Sample, labels: Labels, later: Labels | None) -> None:
+    train, test = sample.labelled - 1, 1
+    if later is not None:
+        sides = sample.rows.select(F.count_if(~F.col("is_test")), F.count_if("is_test"))
+        train, test = sides.collect()[0]
+    if train < 2 or test < 1:
+        raise CoterieError(
+            f"{labels.origin} leaves {train:,} users in the graph to train on, and "
+            f"{later.origin if later else 'a split'} {test:,} others to test on. At least 2 and 1 "
+            "are needed; check that the ids are those of the edges."
+        )

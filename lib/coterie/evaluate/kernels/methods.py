@@ -1,0 +1,107 @@
+"""The classifier and its baselines, as methods for the split-and-score loop."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_array
+
+from coterie.arrays.packing import Parcel
+from coterie.arrays.types import Floats, Ints
+from coterie.classify.kernels.examples import Examples, read_examples
+from coterie.classify.kernels.features import Layout
+from coterie.classify.kernels.linear import Verdict, fit_audience, fit_svm
+from coterie.classify.kernels.validation import validate
+from coterie.evaluate.kernels import metrics, relational
+from coterie.evaluate.kernels.splits import Method, Split, random_splits, split_and_score
+
+MODMAX_COLUMNS = 128
+
+
+class Trial(NamedTuple):
+    labels: list[str]
+    audience: bool
+    shares: tuple[float, ...]
+    splits: int
+    seed: int
+    penalty: float | None
+    top: int
+
+
+def try_method(
+    rows: pa.Table, name: str, trial: Trial, layout: Layout, edges: pa.Table | None = None
+) -> Parcel:
+    """Measure one method on a sample of profiles. A column is_test fixes the split."""
+    rows, examples = read_examples(rows, trial.labels)
+    labelled = rows["labels"].is_valid().to_numpy()
+    if "is_test" in rows.column_names:
+        trains = ~rows["is_test"].fill_null(True).to_numpy()
+        share = examples.importance @ trains / (examples.importance @ labelled)
+        splits = [Split(round(float(share), 4), trains)]
+    else:
+        splits = random_splits(examples, labelled, trial.shares, trial.splits, trial.seed)
+    ranking = partial(metrics.measure_audience, top=trial.top)
+    measure = ranking if trial.audience else metrics.measure_classifier
+    method = _method(name, rows, trial, layout, edges)
+    return {"metrics": split_and_score(method, measure, examples, splits, trial.labels)}
+
+
+def linear(features: csr_array, trial: Trial) -> Method:
+    def method(known: Examples, train: Ints, test: Ints) -> Verdict:
+        if trial.audience:
+            return fit_audience(features, known).judge(features[test])
+        model = fit_svm(features[train], known.at(train), trial.seed, trial.penalty)
+        return model.judge(features[test])
+
+    return method
+
+
+def with_constant(columns: Floats) -> csr_array:
+    """Dense columns as features: scaled to rows of about unit length, after a column of ones."""
+    scale = max(float(np.sqrt(np.square(columns).sum(axis=1).mean())), 1e-12)
+    return csr_array(np.column_stack([np.ones(len(columns)), columns / scale]).astype(np.float32))
+
+
+def _method(name: str, rows: pa.Table, trial: Trial, layout: Layout, edges: pa.Table) -> Method:
+    if name == "majority":
+        return _majority
+    if name == "degree":
+        logs = np.log(rows["degree"].to_numpy())[:, None]
+        if trial.audience:
+            return lambda _, __, test: Verdict(np.tile(logs[test], len(trial.labels)))
+        return linear(with_constant(logs - logs.mean()), trial)
+    if name in ("modmax", "wvrn"):
+        adjacency, places = relational.adjacency_of(edges, rows["user_id"])
+        if name == "wvrn":
+            return partial(_votes, adjacency=adjacency, places=places, trial=trial)
+        vectors = relational.modularity_vectors(adjacency, MODMAX_COLUMNS)
+        return linear(with_constant(vectors[places]), trial)
+    return linear(layout.matrix(rows), trial)
+
+
+def _majority(known: Examples, train: Ints, test: Ints) -> Verdict:
+    shares = np.average(known.truth[train], axis=0, weights=known.importance[train])
+    chosen = shares >= 0.5 if len(shares) == 1 else np.arange(len(shares)) == shares.argmax()
+    scores = np.tile(shares, (len(test), 1))
+    return Verdict(scores, scores, np.tile(chosen, (len(test), 1)))
+
+
+def _votes(
+    known: Examples, train: Ints, test: Ints, adjacency: csr_array, places: Ints, trial: Trial
+) -> Verdict:
+    if trial.audience:
+        # With no negatives everyone would relax to 1, so only direct neighbours vote.
+        rows = adjacency[places[test]]
+        return Verdict(rows[:, places[train]] @ known.truth[train] / rows.sum(axis=1)[:, None])
+
+    def votes(given: Ints, asked: Ints) -> Floats:
+        beliefs = relational.neighbour_votes(adjacency, places[given], known.truth[given])
+        return np.asarray(2 * beliefs[places[asked]] - 1)
+
+    def learner(given: Ints, asked: Ints) -> Iterator[Floats]:
+        yield votes(train[given], train[asked])
+
+    _, calibration = validate(learner, known.at(train), trial.seed)
+    return Verdict.of(votes(train, test), calibration)
