@@ -118,7 +118,7 @@ class SocialDimensions(Estimator[SocialDimensionsModel], Configured[Clustering])
 def _working_folder(spark: SparkSession) -> Place:
     if shared := spark.sparkContext.getCheckpointDir():
         return Place.at(spark, shared) / f"coterie-{uuid.uuid4().hex}"
-    if not is_local(spark.sparkContext.master):
+    if not is_local(spark.sparkContext.master or ""):
         raise CoterieError(
             "On a cluster, fit needs a folder that every executor can reach. Call "
             "spark.sparkContext.setCheckpointDir(...) first."

@@ -3,7 +3,12 @@
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from pyspark.ml.param import Param, Params
-from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReadable, MLWritable
+from pyspark.ml.util import (
+    DefaultParamsReadable,
+    DefaultParamsReader,
+    DefaultParamsWriter,
+    MLWritable,
+)
 
 from coterie.errors import CoterieError
 from coterie.settings import Settings
@@ -13,7 +18,7 @@ from coterie.tables.warehouse import FORMAT_VERSION, require_known_format
 S = TypeVar("S", bound=Settings)
 
 
-class Configured(Params, MLWritable, MLReadable[Any], Generic[S]):
+class Configured(Params, MLWritable, DefaultParamsReadable[Any], Generic[S]):
     """Has one Param for each field of `_kind`, under the field's name."""
 
     _kind: ClassVar[type[Any]]

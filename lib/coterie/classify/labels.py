@@ -89,7 +89,7 @@ def take_labels(
     if merged := {name: into for name, into in spellings.items() if name != into}:
         name, into = next(iter(merged.items()))
         journal.note(f"Labels in {origin} that differ only in case are one: {name!r} is {into!r}.")
-        rows = rows.replace(merged, subset="label")  # type: ignore[arg-type]
+        rows = rows.replace(list(merged), list(merged.values()), ["label"])
     rows = rows.groupBy("user_id").agg(F.collect_set("label").alias("labels"))
     has_empty = any(fate == "kept" and name is None for fate, name, _ in tally)
     has_negatives = has_empty and not rows.where(F.size("labels") == 0).isEmpty()

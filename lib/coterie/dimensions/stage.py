@@ -69,7 +69,7 @@ def fit_dimensions(
     """The dimensions, and each edge's. Both read from `scratch`, so keep it while they are used."""
     recipe = Recipe(**{name: value for name, value in settings if name in Recipe._fields})
     executor = executor_of(edges.rows.sparkSession)
-    blocks = settings.blocks or choose_blocks(edges.users, edges.count, edges.id_bytes, executor)
+    blocks = settings.blocks or choose_blocks(edges.users, edges.size, edges.id_bytes, executor)
 
     # A killed run left its rounds under this name, if it had the same input and settings.
     attempt = repr((edges.checksum, recipe, blocks, __version__)).encode()

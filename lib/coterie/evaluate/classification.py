@@ -44,7 +44,7 @@ def compare(
         sample = sample._replace(rows=scratch.keep("sample", sample.rows))
         _require_both_sides(sample, labels, later)
     given = {name: value for name, value in settings if name in Trial._fields}
-    trial = Trial(**given | {"labels": sample.names, "audience": audience})
+    trial = Trial(labels=sample.names, **given)._replace(audience=audience)
 
     parts = []
     for name in settings.methods:

@@ -19,7 +19,7 @@ _DROPPED = ("empty_edge_rows", "filtered_edges", "excluded_edges", "self_loops")
 
 class Edges(NamedTuple):
     rows: DataFrame  # src, dst: both long or both string; no self-loops, but repeats
-    count: int
+    size: int
     users: int  # an estimate, within a few percent
     id_bytes: int  # mean size of an id
     checksum: str  # of the rows, in any order

@@ -39,7 +39,7 @@ def run_all(run: Run, settings: RunJob) -> None:
 
 
 def add_dimensions(run: Run, settings: Clustering, edges: Edges) -> Dimensions:
-    guards.require_similar_size(run, edges.count)
+    guards.require_similar_size(run, edges.size)
     with run.journal.stage("finding dimensions"):
         found, edge_dimensions = fit_dimensions(edges, settings, run.scratch, run.journal)
         space = found.space

@@ -64,12 +64,10 @@ def get_session(*, verbose: bool = False, brief: bool = False) -> SparkSession:
 def require_delta(spark: SparkSession) -> None:
     """Refuse, before any work, a running session that could not publish the results."""
     _require_delta_jar()
-    if "delta" not in (spark.conf.get("spark.sql.catalog.spark_catalog", "") or "").lower():
-        if "DATABRICKS_RUNTIME_VERSION" not in os.environ:
-            wanted = " and ".join(f"{key}={value}" for key, value in DELTA.items())
-            raise CoterieError(
-                f"This Spark session is not set up for Delta. Start it with {wanted}."
-            )
+    catalog = spark.conf.get("spark.sql.catalog.spark_catalog", "") or ""
+    if "delta" not in catalog.lower() and "DATABRICKS_RUNTIME_VERSION" not in os.environ:
+        wanted = " and ".join(f"{key}={value}" for key, value in DELTA.items())
+        raise CoterieError(f"This Spark session is not set up for Delta. Start it with {wanted}.")
 
 
 def _require_delta_jar() -> None:

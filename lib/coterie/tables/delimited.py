@@ -132,7 +132,9 @@ def _is_furniture(
     found = F.lit(False)
     for line in dialect.above:
         title = [*_split(line, dialect.separator), *[""] * len(cells)]
-        same = [cell.eqNullSafe(text or None) for cell, text in zip(cells, title, strict=False)]
+        same = [
+            cell.eqNullSafe(F.lit(text or None)) for cell, text in zip(cells, title, strict=False)
+        ]
         found |= reduce(and_, same)
     if not dialect.has_header:
         found |= F.coalesce(cells[0].startswith("#") | cells[0].startswith("%"), F.lit(False))

@@ -1,21 +1,20 @@
 """Reading, writing and naming Delta tables."""
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 
 from coterie.errors import CoterieError
 from coterie.tables.storage import Place
 
 
 def read(table: Place, version: int | None = None) -> DataFrame:
-    return table.spark.read.load(table.uri, format="delta", versionAsOf=version)
+    return _reader(table.spark, version).format("delta").load(table.uri)
 
 
 def read_named(spark: SparkSession, name: str, version: int | None) -> tuple[DataFrame, int | None]:
     """A catalog table, pinned to one version if it is a Delta table."""
     if version is None and _facts(spark, name).get("Provider") == "delta":
         version = spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").collect()[0]["version"]
-    reader = spark.read if version is None else spark.read.option("versionAsOf", version)
-    return reader.table(name), version
+    return _reader(spark, version).table(name), version
 
 
 def latest_version(table: Place) -> int:
@@ -55,6 +54,10 @@ def register(table: Place, schema: str) -> None:
     location = table.uri.replace("\\", "\\\\").replace("'", "\\'")
     name = catalog_name(schema, table.name)
     table.spark.sql(f"CREATE TABLE IF NOT EXISTS {name} USING DELTA LOCATION '{location}'")
+
+
+def _reader(spark: SparkSession, version: int | None) -> DataFrameReader:
+    return spark.read if version is None else spark.read.option("versionAsOf", version)
 
 
 def _facts(spark: SparkSession, name: str) -> dict[str, str]:

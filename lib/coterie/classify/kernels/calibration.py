@@ -14,7 +14,7 @@ _TINY = 1e-6
 
 
 class Calibration(NamedTuple):
-    """Classes get a softmax whose top probability is then corrected; other labels, Platt scaling."""
+    """Classes get a softmax with a corrected top probability; other labels, Platt scaling."""
 
     exclusive: bool
     sharpness: float  # classes only: 1 / temperature
@@ -72,7 +72,7 @@ def f1_scores(predicted: Bools, truth: Bools, weights: Floats) -> tuple[float, F
 def _fit_thresholds(
     plain: Calibration, scores: Floats, truth: Bools, weights: Floats
 ) -> Calibration:
-    """One threshold for all labels, or for the rarer of two classes, best by Micro- plus Macro-F1."""
+    """One threshold, for all labels or the rarer of two classes, best by Micro- plus Macro-F1."""
     probabilities = plain.probabilities(scores)
     rarer = np.arange(truth.shape[1]) == (weights @ truth).argmin()
 

@@ -34,7 +34,8 @@ def validate(learner: Learner, examples: Examples, seed: int) -> tuple[int, Cali
     held_out = examples.at(np.concatenate(tests))
 
     signs = np.where(held_out.truth, np.float32(1), np.float32(-1))
-    best, best_scores, losses = 0, np.empty(0), list[float]()
+    best, losses = 0, list[float]()
+    best_scores: Floats = np.empty(0)
     while (parts := in_parallel(lambda path: next(path, None), paths))[0] is not None:
         scores = np.concatenate(cast(list[Floats], parts))
         hinges = np.maximum(1 - signs * scores, 0)

@@ -37,9 +37,9 @@ def ties(block: Block, landmarks: Keys) -> tuple[Ragged, Ragged]:
     columns = np.full(len(block.keys), -1, np.int32)
     columns[places[known]] = np.flatnonzero(known)
     values = (block.degrees**-FAME_DISCOUNT).astype(np.float32)
-    lengths, columns, values = _ties(block.first, block.starts, block.neighbours, columns, values)
+    lengths, found, strengths = _ties(block.first, block.starts, block.neighbours, columns, values)
     starts = starts_of(lengths)
-    return Ragged(starts, columns), Ragged(starts, values)
+    return Ragged(starts, found), Ragged(starts, strengths)
 
 
 @kernel

@@ -37,7 +37,7 @@ def blend(block: Block, mixes: Ragged, own: Ragged, own_part: float, k: int) -> 
 
 
 def lifts(block: Block, mixes: Ragged, sizes: Ints, width: int) -> Ragged:
-    """`CELL`s of the neighbours' mean share over the dimension's share of edges; `width` at most."""
+    """Up to `width` `CELL`s of the neighbours' mean share over the dimension's share of edges."""
     scales = (sizes.sum() / np.maximum(sizes, 1)).astype(np.float32)
 
     def lift_range(first: int, stop: int) -> tuple[Ints, Array]:
@@ -135,8 +135,8 @@ def _largest(row: Array, width: int, tally: Ints, out: Array) -> int:
 
 
 @kernel
-def _steps_below(top: int, value: float) -> int:
-    return min(top - int(np.float32(value).view(np.int32) >> _STEP_BITS), 255)
+def _steps_below(top: np.int32, value: float) -> int:
+    return min(int(top) - int(np.float32(value).view(np.int32) >> _STEP_BITS), 255)
 
 
 @kernel

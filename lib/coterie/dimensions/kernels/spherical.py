@@ -7,14 +7,14 @@ the same answer on any processor, with any batch size and in any order of summat
 import numpy as np
 
 from coterie.arrays.threads import in_parallel
-from coterie.arrays.types import Array, Floats, Ints
+from coterie.arrays.types import Array, Ints
 
 ROUNDS = 10
 _RADIUS = 127
 _SIMILARITIES_AT_ONCE = 1 << 18
 
 
-def to_points(rows: Floats) -> Array:
+def to_points(rows: Array) -> Array:
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
     points: Array = np.rint(rows * (_RADIUS / np.maximum(lengths, 1e-30))).astype(np.int8)
     return points

@@ -1,0 +1,83 @@
+"""Files as people save them give the rows of a clean one, or a message that names the cause."""
+
+import gzip
+
+import pytest
+
+from coterie import CoterieError
+from coterie.graph.edges import take_in
+from coterie.journal import Journal
+from coterie.tables.columns import DST, SRC
+from coterie.tables.scratch import Scratch
+from coterie.tables.sources import open_source
+from coterie.tables.storage import Place
+
+
+@pytest.fixture
+def edges_in(spark, tmp_path):
+    def read(*parts, suffix="csv", no_header=False):
+        (tmp_path / "in").mkdir()
+        for i, part in enumerate(parts):
+            content = part if isinstance(part, bytes) else part.encode()
+            (tmp_path / "in" / f"{i}.{suffix}").write_bytes(content)
+        rows, origin, is_text, _ = open_source(spark, str(tmp_path / "in"), [SRC, DST], no_header)
+        scratch = Scratch(Place.at(spark, str(tmp_path / "scratch")))
+        return sorted(map(tuple, take_in(rows, origin, scratch, Journal(), is_text).rows.collect()))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ["src,dst\n1,2\n3,4"],
+        ["\ufeffSRC;Dst\r\n1;2\r\n;\r\n\r\n3;4\r\n"],
+        ["Follows from March to May,\n,\nTarget,Source\n2,1\n4,3\n"],
+        ["Export of 2026\n\nfollower\tfollowee\tsince\n1\t2\tMay\n3\t4\t\n"],
+        ["# Directed graph\n# FromNodeId\tToNodeId\n1\t2\n3\t4\n"],
+        ["1  2\n 3 4 \n"],
+        ["\ufeff1,2\n3,4\n"],
+        ['"src", "dst"\n"1", "2"\n 3 , 4\n'],
+        ["src,dst\n1,2\n", "", "\ufeffsrc,dst\n3,4\n"],
+    ],
+)
+def test_forms_of_one_file(edges_in, parts):
+    assert edges_in(*parts) == [(1, 2), (3, 4)]
+
+
+def test_gzip(edges_in):
+    assert edges_in(gzip.compress(b"1\t2\n3\t4\n"), suffix="txt.gz") == [(1, 2), (3, 4)]
+
+
+@pytest.mark.parametrize(
+    ("text", "pair"),
+    [
+        ("007,7", ("007", "7")),
+        ("9223372036854775807,-9223372036854775808", (2**63 - 1, -(2**63))),
+        ("9223372036854775808,1", (str(2**63), "1")),
+        ('"Li, ""Jo""",#zoë', ('Li, "Jo"', "#zoë")),
+        ("null,NA", ("null", "NA")),
+    ],
+)
+def test_ids_stay_as_written(edges_in, text, pair):
+    assert edges_in(f"src,dst\n{text}\n") == [pair]
+
+
+def test_names_need_a_word_on_the_header(edges_in):
+    assert edges_in("ann,bob\nbob,cy\n", no_header=True) == [("ann", "bob"), ("bob", "cy")]
+
+
+@pytest.mark.parametrize(
+    ("parts", "says"),
+    [
+        (["ann,bob\nbob,cy\n"], "pass --no-header"),
+        (["src,dst\n1,2\n", "dst,src\n4,3\n"], "different orders"),
+        (["src,dst\nLi, Jo,ann\n"], "more than 2 cells: 'Li,Jo,ann'"),
+        (["src,SRC,dst\n1,2,3\n"], "more than one column 'src'"),
+        (["src,dst\n1,2\n".encode("utf-16")], "not UTF-8"),
+        (["src,dst\nzoë,ann\n".encode("latin-1")], "not UTF-8"),
+    ],
+)
+def test_doubtful_files_are_refused(edges_in, parts, says):
+    with pytest.raises(CoterieError, match=says):
+        edges_in(*parts)

@@ -1,0 +1,52 @@
+"""Running the command in this process, and reading its tables without Spark."""
+
+import hashlib
+
+from click.testing import CliRunner
+from deltalake import DeltaTable
+
+from coterie.cli import main
+
+
+def invoke(job, **options):
+    flags = {f"--{name.strip('_').replace('_', '-')}": value for name, value in options.items()}
+    words = [flag if value is True else f"{flag}={value}" for flag, value in flags.items()]
+    return CliRunner().invoke(main, [job, *words], catch_exceptions=False)
+
+
+def succeed(job, **options):
+    result = invoke(job, **options)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def fail(job, **options):
+    """The error, which must be one paragraph with no trace."""
+    result = invoke(job, **options)
+    assert result.exit_code == 1, result.output
+    message = result.stderr.split("Error: ", 1)[1].strip()
+    assert "\n" not in message and "org.apache" not in message and "Traceback" not in message
+    return message
+
+
+def read(out, name):
+    """A table's rows, sorted."""
+    rows = DeltaTable(out / name).to_pandas()
+    keys = ["sequence", "src", "dst", "user_id", "dimension", "method", "label", "metric"]
+    return rows.sort_values([key for key in keys if key in rows], ignore_index=True)
+
+
+def last_counts(out):
+    return dict(read(out, "runs").counts.iloc[-1])
+
+
+def fingerprint(folder):
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return {file: hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
+
+
+def write_rows(file, header, rows):
+    file.write_text(
+        "".join(f"{line}\n" for line in [header, *(",".join(map(str, r)) for r in rows)])
+    )
+    return file
