@@ -30,7 +30,7 @@ class _OnDimensions(Configured[Training]):
     def _dimensions(self) -> SocialDimensionsModel:
         if not isinstance(self._given_dimensions, SocialDimensionsModel):
             raise CoterieError(
-                "Give the classifier its dimensions: LabelClassifier(SocialDimensions().fit(edges))."
+                "Pass fitted dimensions: LabelClassifier(SocialDimensions().fit(edges))."
             )
         return self._given_dimensions
 

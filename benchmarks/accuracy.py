@@ -1,0 +1,92 @@
+"""Accuracy on public graphs: python benchmarks/accuracy.py DATA [defaults paper audiences hubs]"""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+from public import fit
+
+from coterie.arrays.threads import using_threads
+from coterie.classify.kernels.examples import read_examples
+from coterie.classify.kernels.features import Layout
+from coterie.classify.kernels.linear import fit_audience
+from coterie.evaluate.kernels.metrics import average_precision
+from coterie.evaluate.kernels.relational import adjacency_of
+
+GRAPHS = [
+    "blogcatalog",
+    "blogcatalog_attr",
+    "lastfm_asia",
+    "facebook_page",
+    "email_eu_core",
+    "twitch_es",
+]
+SEEDS, LEAST_MEMBERS, DAMPING = 30, 150, 0.95
+
+
+def show(title: str, values: dict[str, float]) -> None:
+    print(f"{title:32}", "  ".join(f"{name} {value:.2f}" for name, value in values.items()))
+
+
+def defaults(data: Path) -> None:
+    for share in (0.1, 0.5):
+        found = []
+        for name in GRAPHS:
+            fitted = fit(data / name)
+            found.append(fitted.measure("coterie", share, 5))
+            widest = pc.max(pc.list_value_length(fitted.profiles["weights"])).as_py()
+            show(f"{name} {share:.0%}", found[-1] | {"most_weights": widest})
+        show("mean", {name: np.mean([each[name] for each in found]) for name in found[0]})
+
+
+def paper(data: Path) -> None:
+    fitted = fit(data / "blogcatalog", preset="paper")
+    show("paper preset 90%", fitted.measure("paper", 0.9, 10))
+    show("wvrn 90%", fitted.measure("wvrn", 0.9, 10))
+
+
+def hubs(data: Path) -> None:
+    """The hub rule, with its limit lowered until it bites on these graphs."""
+    for name in ("blogcatalog", "facebook_page"):
+        for limit in (65_536, 1024, 256, 64):
+            fitted = fit(data / name, hub_degree=limit)
+            count = (fitted.profiles["degree"].to_numpy() > limit).sum()
+            show(f"{name} hubs>{limit}: {count}", fitted.measure("coterie", 0.1, 5))
+
+
+def audiences(data: Path) -> None:
+    """Average precision for a label's other members, from a few seeds; 5 draws per label."""
+    random = np.random.default_rng(0)
+    for name in ("blogcatalog", "lastfm_asia", "facebook_page"):
+        fitted = fit(data / name)
+        rows, everyone = read_examples(fitted.profiles, fitted.labels)
+        truth = np.tile(everyone.truth[:, everyone.truth.sum(axis=0) >= LEAST_MEMBERS], 5)
+        seeds = np.zeros_like(truth)
+        for chosen, members in zip(seeds.T, truth.T, strict=True):
+            chosen[random.choice(np.flatnonzero(members), SEEDS, replace=False)] = True
+        features = Layout.of(fitted.space, len(fitted.labels), audience=True).matrix(rows)
+        scores = {
+            "coterie": features @ fit_audience(features, everyone._replace(truth=seeds)).weights
+        }
+
+        adjacency, places = adjacency_of(fitted.edges, rows["user_id"])
+        adjacency = adjacency[places][:, places]
+        degrees, rank = adjacency.sum(axis=1)[:, None], seeds / SEEDS
+        for _ in range(150):
+            rank = (1 - DAMPING) * seeds / SEEDS + DAMPING * (adjacency @ (rank / degrees))
+        scores |= {"pagerank": rank, "pagerank/degree": rank / degrees}
+        found = {}
+        for method, table in scores.items():
+            columns = zip(table.T, truth.T, ~seeds.T, strict=True)
+            each = [average_precision(s[o], t[o], everyone.importance[o]) for s, t, o in columns]
+            found[method] = 100 * np.mean(each)
+        show(name, found)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (defaults, paper, audiences, hubs)}
+    with using_threads(os.cpu_count() or 1):
+        for part in sys.argv[2:] or parts:
+            parts[part](Path(sys.argv[1]))

@@ -1,0 +1,45 @@
+"""Public labelled graphs, as `<data>/<name>/edges.csv` and `labels.csv`, run without Spark."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from coterie.classify.kernels.features import Layout
+from coterie.dimensions.kernels.program import Recipe, find_dimensions
+from coterie.dimensions.kernels.space import Space
+from coterie.evaluate.kernels.methods import Trial, try_method
+from coterie.graph.kernels.rounds import MemoryExchange
+
+
+class Fitted(NamedTuple):
+    space: Space
+    edges: pa.Table
+    profiles: pa.Table  # with labels, null for a user who is not listed, and chance
+    labels: list[str]
+
+    def measure(self, method: str, share: float, splits: int, **more: Any) -> dict[str, float]:
+        """`evaluate`'s overall measures, in percent."""
+        trial = Trial(self.labels, False, (share,), splits, 0, None, 0)._replace(**more)
+        rows = self.profiles.filter(self.profiles["labels"].is_valid())
+        layout = Layout.of(self.space, len(self.labels))
+        table = try_method(rows, method, trial, layout, self.edges)["metrics"].to_pylist()
+        return {row["metric"]: 100 * row["mean"] for row in table if row["label"] is None}
+
+
+def fit(folder: Path, **recipe: Any) -> Fitted:
+    edges = csv.read_csv(folder / "edges.csv").select(["src", "dst"])
+    edges = edges.filter(pc.field("src") != pc.field("dst"))
+    exchange = MemoryExchange(edges)
+    space = Space(**find_dimensions(exchange, Recipe(**recipe)))
+    profiles = pa.concat_tables(exchange.tables["profiles"])
+    as_text = csv.ConvertOptions(column_types={"label": pa.string()})
+    given = csv.read_csv(folder / "labels.csv", convert_options=as_text)
+    lists = given.group_by("user_id").aggregate([("label", "list")])
+    labels = lists["label_list"].take(pc.index_in(profiles["user_id"], lists["user_id"]))
+    profiles = profiles.append_column("labels", labels)
+    profiles = profiles.append_column("chance", pa.array(np.ones(len(profiles))))
+    return Fitted(space, edges, profiles, sorted(pc.list_flatten(labels).unique().to_pylist()))
