@@ -3,6 +3,7 @@
 import pytest
 from filelock import FileLock
 
+from coterie.tables.storage import Place
 from graphs import TOY, planted
 from warehouses import fail, fingerprint, last_counts, succeed, write_rows
 
@@ -18,7 +19,7 @@ OTHER_USERS = "src,dst\n" + "".join(f"a{r['src']},a{r['dst']}\n" for r in plante
         ("edges", "src,friend\n1,2\n", "no column 'dst'; its columns are 'src', 'friend'"),
         ("edges", "src,dst\n1,2\n3,\n", "bad.csv has an edge with an empty id: src is '3'"),
         ("edges", "src,dst\n1,2\n1.23457E+17,2\n", "'1.23457E+17', which a spreadsheet"),
-        ("edges", "src,dst\n1,2\n", "under half of the"),
+        ("edges", "src,dst\n0,5\n", "under half of the"),
         ("edges", OTHER_USERS + "0,5\n", "2 of the 600 users"),
         ("labels", "user_id,label\nann,group 1\nbob,group 2\n", "None of the users in"),
         ("labels", "user_id,label\n1,cat\n2,dog\n", "share no name"),
@@ -66,6 +67,6 @@ def test_two_runs_never_share_a_folder(warehouse, edges_file):
         assert "Another run is writing" in fail("dimensions", edges=edges_file, out=warehouse)
 
 
-def test_a_newer_format_is_refused(warehouse, labels_file):
-    (warehouse / "_state" / "coterie.json").write_text('{"format_version": 99}')
+def test_a_newer_format_is_refused(spark, warehouse, labels_file):
+    Place.at(spark, f"{warehouse}/_state/coterie.json").write_json({"format_version": 99})
     assert "format version 99" in fail("classify", labels=labels_file, out=warehouse)

@@ -17,7 +17,7 @@ def test_the_demo_publishes_every_table_for_delta_rs(spark, tmp_path):
     assert "Micro-F1" in succeed("demo", out=tmp_path, users=2000)
     for name, comments in COMMENTS.items():
         table = DeltaTable(tmp_path / name)
-        assert table.protocol().min_reader_version == 1 and len(table.to_pandas())
+        assert table.protocol().min_reader_version == 1 and len(read(tmp_path, name))
         assert {f.name: f.metadata["comment"] for f in table.schema().fields} == comments
     scores = read(tmp_path, "metrics").query("metric == 'micro_f1'").set_index("method")["mean"]
     assert scores["coterie"] > scores["majority"] + 0.2

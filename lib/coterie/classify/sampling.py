@@ -36,9 +36,7 @@ def sample_users(
     journal.add("labelled_users", inside)
     journal.add("labelled_users_outside_graph", outside)
     if outside:
-        journal.note(
-            f"{outside:,} users in {labels.origin} are not in the graph, and are left out."
-        )
+        journal.note(f"Users in {labels.origin} left out for not being in the graph: {outside:,}.")
     names = [name for name in labels.names if name in sizes]
     if lost := [name for name in labels.names if name not in sizes]:
         journal.note(f"No user in the graph has {len(lost)} of the labels, such as {lost[0]!r}.")

@@ -44,7 +44,8 @@ def compare(
         sample = sample._replace(rows=scratch.keep("sample", sample.rows))
         _require_both_sides(sample, labels, later)
     given = {name: value for name, value in settings if name in Trial._fields}
-    trial = Trial(labels=sample.names, **given)._replace(audience=audience)
+    given.update(labels=sample.names, audience=audience)
+    trial = Trial(**given)
 
     parts = []
     for name in settings.methods:
@@ -98,7 +99,7 @@ def _joined(labels: Labels, later: Labels, journal: Journal) -> Labels:
     repeated = later.rows.join(labels.rows, "user_id", "left_semi").count()
     journal.counts["test_users_also_in_training"] = repeated
     if repeated:
-        journal.note(f"{repeated:,} users in {later.origin} are in training too, and not tested.")
+        journal.note(f"Users in {later.origin} not tested for being in training: {repeated:,}.")
     tested = later.rows.join(labels.rows, "user_id", "left_anti").withColumn("is_test", F.lit(True))
     return Labels(
         labels.rows.withColumn("is_test", F.lit(False)).union(tested),
