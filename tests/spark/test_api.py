@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from graphframes import GraphFrame
@@ -81,3 +83,10 @@ def test_generated_graphs_are_seeded_skewed_and_planted(spark):
         return np.mean([bool(a & b) for a, b in zip(labels[src], labels[dst], strict=True)])
 
     assert alike(edges.src, edges.dst) > alike(edges.src, edges.dst[::-1]) + 0.3
+
+
+def test_the_manuals_example_runs(spark, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
+    example, names = page.split("```python")[1].split("```")[0], {}
+    exec(example.replace('"classifier"', repr(str(tmp_path / "classifier"))), names)
+    assert names["predictions"].where("predicted AND label = user_id % 3").count() == 60
