@@ -1,0 +1,95 @@
+"""Coterie beside its peers on a generated graph, from files to predictions, start-up included.
+
+python benchmarks/scale.py generate GRAPH --users 2000000
+python benchmarks/scale.py race GRAPH [PEER...]
+"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+import numpy as np
+import pandas as pd
+from deltalake import DeltaTable
+from watch import watch
+
+from coterie import get_session
+from coterie.classify.kernels.calibration import f1_scores
+from coterie.evaluate.kernels.metrics import top_by_true_count
+from coterie.graph.generator import PlantedGraph
+
+PATIENCE = 6
+"""A peer is stopped once it has taken this many times as long as Coterie."""
+
+_GRAPH = click.argument("graph", type=click.Path(path_type=Path, resolve_path=True))
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    pass
+
+
+@main.command()
+@_GRAPH
+@click.option("--users", default=2_000_000, help="Each follows 15 others.")
+@click.option("--hub-followers", default=0)
+def generate(graph: Path, users: int, hub_followers: int) -> None:
+    """Half of the follows are noise, and 5% of the users are labelled."""
+    spark, communities = get_session(), round(users**0.5 / 7)
+    planted = PlantedGraph(users, 15, communities, 10, 0.5, hub_followers)
+    planted.edges(spark).write.parquet(str(graph / "edges"))
+    labels = planted.truth(spark, 0.05)
+    labels.write.parquet(str(graph / "labels"))
+    tested = planted.truth(spark, 0.1).join(labels, "user_id", "left_anti")
+    tested.write.parquet(str(graph / "test"))
+
+
+@main.command()
+@_GRAPH
+@click.argument("peers", nargs=-1)
+@click.option("--patience", default=PATIENCE)
+def race(graph: Path, peers: tuple[str, ...], patience: int) -> None:
+    """Peers are prone, cleora, leiden, propagation and walks."""
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        inputs = ["--edges", graph / "edges", "--labels", graph / "labels"]
+        ours = watch([Path(sys.executable).with_name("coterie"), "run", *inputs, "--out=out"], work)
+        print(f"coterie: {ours}, {f1(published_scores(work / 'out'), graph)}", flush=True)
+        heap = "--conf spark.driver.memory=16g --conf spark.driver.maxResultSize=0 pyspark-shell"
+        environment = os.environ | {
+            "PYSPARK_SUBMIT_ARGS": heap,
+            "TMPDIR": name,
+            "SPARK_LOCAL_DIRS": name,
+        }
+        for peer in peers:
+            command = [
+                sys.executable,
+                Path(__file__).resolve().with_name("peers.py"),
+                peer,
+                graph,
+                peer,
+            ]
+            cost = watch(command, work, patience * ours.seconds, env=environment)
+            quality = (
+                f1(pd.read_parquet(work / peer), graph) if cost.ending == "finished" else "no F1"
+            )
+            print(f"{peer}: {cost} ({cost.seconds / ours.seconds:.1f}x), {quality}", flush=True)
+
+
+def published_scores(out: Path) -> pd.DataFrame:
+    rows = DeltaTable(out / "predictions").to_pyarrow_table(columns=["user_id", "label", "score"])
+    return rows.to_pandas().pivot(index="user_id", columns="label", values="score")
+
+
+def f1(scores: pd.DataFrame, graph: Path) -> str:
+    labels = pd.read_parquet(graph / "test").set_index("user_id").label
+    table = pd.get_dummies(labels).groupby("user_id").max()
+    truth, guesses = table.to_numpy(), scores.reindex_like(table).fillna(-np.inf).to_numpy()
+    micro, each = f1_scores(top_by_true_count(guesses, truth), truth, np.ones(len(truth)))
+    return f"Micro-F1 {100 * micro:.1f}, Macro-F1 {100 * each.mean():.1f}"
+
+
+if __name__ == "__main__":
+    main()
