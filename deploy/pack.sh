@@ -12,5 +12,5 @@ trap 'rm -rf "$work"' EXIT
 
 # pyspark is left out: Spark gives the workers its own.
 python3 -m pip install --quiet --no-deps --target "$work" -r "$here/requirements.txt" "$here/.."
-chmod a+rx "$work"
-tar --create --auto-compress --file "$archive" --directory "$work" .
+# Spark refuses an archive that has an entry for ".", so the names are listed.
+ls "$work" | tar --create --auto-compress --file "$archive" --directory "$work" --files-from -

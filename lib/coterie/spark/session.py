@@ -15,6 +15,7 @@ from pyspark.sql import SparkSession
 
 from coterie.errors import CoterieError
 from coterie.spark import jars, machine
+from coterie.spark.faults import plain_errors
 
 DELTA = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
@@ -58,7 +59,8 @@ def get_session(*, verbose: bool = False, brief: bool = False) -> SparkSession:
         logging.getLogger("DataFrameQueryContextLogger").disabled = True
     unset = {key: value for key, value in defaults.items() if not conf.contains(key)}
     _require_delta_jar()
-    return SparkSession.builder.config(map=dict(unset)).getOrCreate()
+    with plain_errors("Spark could not start", "Check the master and the settings given to it."):
+        return SparkSession.builder.config(map=dict(unset)).getOrCreate()
 
 
 def require_delta(spark: SparkSession) -> None:
