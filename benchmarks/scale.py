@@ -16,8 +16,7 @@ from deltalake import DeltaTable
 from watch import watch
 
 from coterie import get_session
-from coterie.classify.kernels.calibration import f1_scores
-from coterie.evaluate.kernels.metrics import top_by_true_count
+from coterie.classify.kernels.calibration import f1_scores, top_by_true_count
 from coterie.graph.generator import PlantedGraph
 
 PATIENCE = 6

@@ -69,6 +69,12 @@ def f1_scores(predicted: Bools, truth: Bools, weights: Floats) -> tuple[float, F
     return float(hits.sum() / max(claims.sum(), _TINY)), hits / np.maximum(claims, _TINY)
 
 
+def top_by_true_count(scores: Floats, truth: Bools) -> Bools:
+    """The literature's protocol: each user gets as many of their best labels as they truly have."""
+    places = np.argsort(np.argsort(-scores, axis=1, kind="stable"), axis=1)
+    return np.asarray(places < truth.sum(axis=1, keepdims=True))
+
+
 def _fit_thresholds(
     plain: Calibration, scores: Floats, truth: Bools, weights: Floats
 ) -> Calibration:

@@ -7,6 +7,7 @@ import pyarrow as pa
 from scipy.sparse import csr_array, hstack
 
 from coterie.arrays.ragged import Ragged
+from coterie.classify.kernels.validation import Loss, f1_loss, hinge_loss
 from coterie.dimensions.kernels.space import Space
 
 MOST_WEIGHTS = 1 << 23
@@ -32,6 +33,11 @@ class Layout(NamedTuple):
         landmarks = min(len(space.landmarks), max(MOST_WEIGHTS // 2 // labels - space.k, 0))
         scale = _DEGREE_SCALE / max(space.log_degree_sd, 0.1)
         return Layout(space.k, landmarks, space.log_degree_mean, scale)
+
+    @property
+    def loss(self) -> Loss:
+        """The paper's rows, which have no degree, sum to 1 and so differ widely in length."""
+        return hinge_loss if self.degree_scale else f1_loss
 
     @property
     def reads(self) -> list[str]:

@@ -11,7 +11,7 @@ from coterie.arrays.types import Bools, Floats, Ints
 from coterie.classify.kernels import svm
 from coterie.classify.kernels.calibration import Calibration
 from coterie.classify.kernels.examples import Examples
-from coterie.classify.kernels.validation import validate
+from coterie.classify.kernels.validation import Loss, hinge_loss, validate
 
 _PENALTIES = 0.005 * 2.0 ** np.arange(12)
 """The values of C that are tried, for rows of unit length."""
@@ -41,7 +41,11 @@ class Linear(NamedTuple):
 
 
 def fit_svm(
-    features: csr_array, examples: Examples, seed: int, penalty: float | None = None
+    features: csr_array,
+    examples: Examples,
+    seed: int,
+    penalty: float | None = None,
+    loss: Loss = hinge_loss,
 ) -> Linear:
     """An SVM per label, with C chosen by validation unless it is given, and calibrated."""
     importance = examples.importance / examples.importance.max()
@@ -53,7 +57,7 @@ def fit_svm(
         path = svm.fit_path(features[train], examples.truth[train], importance[train], penalties)
         return (held_out @ weights for weights in path)
 
-    best, calibration = validate(learner, examples, seed)
+    best, calibration = validate(learner, examples, seed, loss)
     path = svm.fit_path(features, examples.truth, importance, penalties[: best + 1][::-3][::-1])
     return Linear(deque(path, maxlen=1)[0], calibration, penalties[best])
 

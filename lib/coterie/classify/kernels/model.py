@@ -57,7 +57,9 @@ def train(
     rows, examples = read_examples(rows, labels)
     features = layout.matrix(rows)
     linear = (
-        fit_audience(features, examples) if audience else fit_svm(features, examples, seed, penalty)
+        fit_audience(features, examples)
+        if audience
+        else fit_svm(features, examples, seed, penalty, layout.loss)
     )
     return Model(space_id, labels, layout, linear).to_parcel()
 

@@ -7,7 +7,12 @@ import numpy as np
 
 from coterie.arrays.threads import in_parallel
 from coterie.arrays.types import Floats, Ints
-from coterie.classify.kernels.calibration import Calibration, calibrate
+from coterie.classify.kernels.calibration import (
+    Calibration,
+    calibrate,
+    f1_scores,
+    top_by_true_count,
+)
 from coterie.classify.kernels.examples import Examples
 
 FOLDS = 6
@@ -19,12 +24,27 @@ Learner = Callable[[Ints, Ints], Iterator[Floats]]
 """Learns from the first rows and yields the second rows' scores, from simple to flexible."""
 
 
-def validate(learner: Learner, examples: Examples, seed: int) -> tuple[int, Calibration]:
-    """The place of the best setting, and the calibration of its out-of-fold scores.
+Loss = Callable[[Floats, Examples], float]
 
-    Settings are compared by held-out squared hinge loss, which is far less noisy than F1 and
-    picks models with better F1.
-    """
+
+def hinge_loss(scores: Floats, held_out: Examples) -> float:
+    """Far less noisy than F1, and on rows of equal length it picks models with better F1."""
+    hinges = np.maximum(1 - np.where(held_out.truth, scores, -scores), 0)
+    return float(held_out.importance @ np.square(hinges).sum(axis=1))
+
+
+def f1_loss(scores: Floats, held_out: Examples) -> float:
+    """For rows of very unequal length, where the hinge favours too strong a penalty."""
+    truth = held_out.truth
+    chosen = top_by_true_count(scores, truth) if truth.shape[1] > 1 else scores > 0
+    micro, each = f1_scores(chosen, truth, held_out.importance)
+    return 2 - micro - float(each.mean())
+
+
+def validate(
+    learner: Learner, examples: Examples, seed: int, loss: Loss = hinge_loss
+) -> tuple[int, Calibration]:
+    """The place of the best setting, and the calibration of its out-of-fold scores."""
     users = len(examples.keys)
     folds = examples.folds(FOLDS, seed)
     needed = 2 * -(-ENOUGH_HELD_OUT * FOLDS // (2 * users))
@@ -33,13 +53,11 @@ def validate(learner: Learner, examples: Examples, seed: int) -> tuple[int, Cali
     paths = [learner(np.flatnonzero(folds != fold), tests[fold]) for fold in used]
     held_out = examples.at(np.concatenate(tests))
 
-    signs = np.where(held_out.truth, np.float32(1), np.float32(-1))
     best, losses = 0, list[float]()
     best_scores: Floats = np.empty(0)
     while (parts := in_parallel(lambda path: next(path, None), paths))[0] is not None:
         scores = np.concatenate(cast(list[Floats], parts))
-        hinges = np.maximum(1 - signs * scores, 0)
-        losses.append(float(held_out.importance @ np.square(hinges).sum(axis=1)))
+        losses.append(loss(scores, held_out))
         if losses[-1] <= losses[best]:
             best, best_scores = len(losses) - 1, scores
         if _has_levelled(losses):

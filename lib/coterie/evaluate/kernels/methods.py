@@ -13,7 +13,7 @@ from coterie.arrays.types import Floats, Ints
 from coterie.classify.kernels.examples import Examples, read_examples
 from coterie.classify.kernels.features import Layout
 from coterie.classify.kernels.linear import Verdict, fit_audience, fit_svm
-from coterie.classify.kernels.validation import validate
+from coterie.classify.kernels.validation import Loss, hinge_loss, validate
 from coterie.evaluate.kernels import metrics, relational
 from coterie.evaluate.kernels.splits import Method, Split, random_splits, split_and_score
 
@@ -48,11 +48,11 @@ def try_method(
     return {"metrics": split_and_score(method, measure, examples, splits, trial.labels)}
 
 
-def linear(features: csr_array, trial: Trial) -> Method:
+def linear(features: csr_array, trial: Trial, loss: Loss = hinge_loss) -> Method:
     def method(known: Examples, train: Ints, test: Ints) -> Verdict:
         if trial.audience:
             return fit_audience(features, known).judge(features[test])
-        model = fit_svm(features[train], known.at(train), trial.seed, trial.penalty)
+        model = fit_svm(features[train], known.at(train), trial.seed, trial.penalty, loss)
         return model.judge(features[test])
 
     return method
@@ -78,7 +78,7 @@ def _method(name: str, rows: pa.Table, trial: Trial, layout: Layout, edges: pa.T
             return partial(_votes, adjacency=adjacency, places=places, trial=trial)
         vectors = relational.modularity_vectors(adjacency, MODMAX_COLUMNS)
         return linear(with_constant(vectors[places]), trial)
-    return linear(layout.matrix(rows), trial)
+    return linear(layout.matrix(rows), trial, layout.loss)
 
 
 def _majority(known: Examples, train: Ints, test: Ints) -> Verdict:

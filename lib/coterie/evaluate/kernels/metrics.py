@@ -3,7 +3,7 @@
 import numpy as np
 
 from coterie.arrays.types import Bools, Floats
-from coterie.classify.kernels.calibration import f1_scores
+from coterie.classify.kernels.calibration import f1_scores, top_by_true_count
 from coterie.classify.kernels.examples import Examples
 from coterie.classify.kernels.linear import Verdict
 
@@ -48,12 +48,6 @@ def measure_audience(verdict: Verdict, test: Examples, top: int) -> Measures:
         | _with_mean("recall_at_top", [recall_at(*c, top) for c in columns])
         | _with_mean("r_precision", [recall_at(*c, float(c[2] @ c[1])) for c in columns])
     )
-
-
-def top_by_true_count(scores: Floats, truth: Bools) -> Bools:
-    """The literature's protocol: each user gets as many of their best labels as they truly have."""
-    places = np.argsort(np.argsort(-scores, axis=1, kind="stable"), axis=1)
-    return np.asarray(places < truth.sum(axis=1, keepdims=True))
 
 
 def average_precision(scores: Floats, truth: Bools, weights: Floats) -> float:
