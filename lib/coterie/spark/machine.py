@@ -49,7 +49,7 @@ def executor_of(spark: SparkSession) -> Executor:
 
     master = setting("spark.master")
     if is_local(master):
-        threads = re.search(r"\d+", master)
+        threads = re.search(r"(?<=\[)\d+", master)
         count = int(threads[0]) if threads else cores() if "*" in master else 1
         heap = _bytes(setting("spark.driver.memory", "1g"))
         return Executor(count, max((memory_bytes() - heap) * 3 // 4, 512 * _MIB))

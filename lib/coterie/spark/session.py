@@ -99,7 +99,9 @@ def _launch(verbose: bool, brief: bool) -> None:
     if "delta-spark" not in given:
         paths = [site.get("spark.jars", ""), *(jar.as_uri() for jar in jars.locate())]
         settings["spark.jars"] = ",".join(filter(None, paths))
-    if machine.is_local(site.get("spark.master", "local")) and "--master" not in given:
+    if "master" not in given and "MASTER" not in os.environ:
+        settings["spark.master"] = "local[*,2]"  # a second try, for a task whose worker is lost
+    if machine.is_local(settings.get("spark.master") or site.get("spark.master", "")):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     with tempfile.TemporaryFile("a+") as noise:
         try:
