@@ -34,10 +34,11 @@ def main() -> None:
 @_GRAPH
 @click.option("--users", default=2_000_000, help="Each follows 15 others.")
 @click.option("--hub-followers", default=0)
-def generate(graph: Path, users: int, hub_followers: int) -> None:
-    """Half of the follows are noise, and 5% of the users are labelled."""
+@click.option("--noise", default=0.3, help="The share of follows that ignore communities.")
+def generate(graph: Path, users: int, hub_followers: int, noise: float) -> None:
+    """5% of the users are labelled, and another 5% are kept for testing."""
     spark, communities = get_session(), round(users**0.5 / 7)
-    planted = PlantedGraph(users, 15, communities, 10, 0.5, hub_followers)
+    planted = PlantedGraph(users, 15, communities, 10, noise, hub_followers)
     planted.edges(spark).write.parquet(str(graph / "edges"))
     labels = planted.truth(spark, 0.05)
     labels.write.parquet(str(graph / "labels"))

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from coterie.arrays.hashing import draw
+from coterie.arrays.prefetch import AHEAD, prefetch
 from coterie.arrays.ragged import Ragged
 from coterie.arrays.threads import kernel, over_rows
 from coterie.arrays.types import Array, Floats, Ints, Keys
@@ -158,6 +159,10 @@ def _assign(
             spread[dimension] = features[upper] * cell["value"]
             upper_best = max(upper_best, _bid(spread[dimension] * scales[dimension], dimension))
         for edge in range(edge_starts[upper], edge_starts[upper + 1]):
+            coming = lower[min(edge + AHEAD, len(lower) - 1)]
+            prefetch(starts, coming, 1)
+            prefetch(features, coming, 1)
+            prefetch(cells, starts[lower[min(edge + AHEAD // 2, len(lower) - 1)]], 3)
             other, best = lower[edge], upper_best
             feature = features[other]
             for at in range(np.uint64(starts[other]), np.uint64(starts[other + 1])):
@@ -195,6 +200,9 @@ def _sum_features(
     for user in range(first, stop):
         own, count = features[offset + user], 0
         for entry in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
+            coming = min(np.int64(entry) + 2 * AHEAD, len(neighbours) - 1)
+            prefetch(assigned, of_entry[coming], 1)
+            prefetch(features, neighbours[coming], 1)
             choice = assigned[np.uint32(of_entry[entry])]
             if choice != UNASSIGNED:
                 dimension, other = np.uint16(choice), features[np.uint32(neighbours[entry])]

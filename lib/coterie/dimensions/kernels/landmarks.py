@@ -7,6 +7,7 @@ adjacency row has that detail, and cutting it to the landmarks' columns bounds a
 import numpy as np
 import pyarrow as pa
 
+from coterie.arrays.prefetch import AHEAD, prefetch
 from coterie.arrays.ragged import Ragged, starts_of
 from coterie.arrays.threads import kernel
 from coterie.arrays.types import Floats, Ints, Keys
@@ -53,6 +54,9 @@ def _ties(
     for user in range(len(lengths)):
         begun, squares = filled, np.float32(0)
         for entry in range(starts[user] - 1, starts[user + 1]):
+            coming = neighbours[min(entry + 2 * AHEAD, len(neighbours) - 1)]
+            prefetch(values, coming, 1)
+            prefetch(columns, coming, 1)
             other = neighbours[entry] if entry >= starts[user] else offset + user
             squares += values[other] ** 2
             found[filled], strengths[filled] = columns[other], values[other]

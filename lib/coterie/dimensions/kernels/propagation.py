@@ -6,6 +6,7 @@ of its float32: 16 steps to each doubling, from 2⁻¹⁶ to 1.
 
 import numpy as np
 
+from coterie.arrays.prefetch import AHEAD, prefetch
 from coterie.arrays.ragged import Ragged
 from coterie.arrays.threads import kernel, over_rows
 from coterie.arrays.types import Array, Floats, Ints
@@ -36,15 +37,10 @@ def blend(block: Block, mixes: Ragged, own: Ragged, own_part: float, k: int) -> 
     return Ragged.stack(over_rows(blend_range, block.starts))
 
 
-def lifts(block: Block, mixes: Ragged, sizes: Ints, width: int) -> Ragged:
+def lifts(block: Block, first: int, stop: int, mixes: Ragged, sizes: Ints, width: int) -> Ragged:
     """Up to `width` `CELL`s of the neighbours' mean share over the dimension's share of edges."""
     scales = (sizes.sum() / np.maximum(sizes, 1)).astype(np.float32)
-
-    def lift_range(first: int, stop: int) -> tuple[Ints, Array]:
-        rows = _average(block, first, stop, mixes, mixes, 0.0, scales, width)
-        return rows.lengths, rows.cells
-
-    return Ragged.stack(over_rows(lift_range, block.starts))
+    return _average(block, first, stop, mixes, mixes, 0.0, scales, width)
 
 
 def _average(
@@ -77,14 +73,17 @@ def _gather(
     scales: Floats,
     width: int,
 ) -> tuple[Ints, Array]:
-    users, k = len(starts) - 1, len(scales)
-    room = min(users * width, (starts[-1] - starts[0] + users) * WIDTH) + 1
+    users, k, last = len(starts) - 1, len(scales), len(neighbours) - 1
+    room = min(users * width, (starts[-1] - starts[0] + users) * WIDTH)
     ends, cells = np.zeros(users + 1, np.int64), np.empty(room, CELL)
     sums, seen = np.zeros(k, np.float32), np.empty(k + 1, np.uint16)
-    row, tally = np.empty(k, CELL), np.zeros(256, np.int32)
+    values = np.empty(k, np.float32)
     for user in range(users):
         count = np.uint64(0)
-        for other in neighbours[starts[user] : starts[user + 1]]:
+        for entry in range(starts[user], starts[user + 1]):
+            prefetch(mix_starts, neighbours[min(entry + AHEAD, last)], 1)
+            prefetch(mixes, mix_starts[neighbours[min(entry + AHEAD // 2, last)]], 3)
+            other = neighbours[entry]
             for at in range(np.uint64(mix_starts[other]), np.uint64(mix_starts[other + 1])):
                 dimension = mixes[at]["dimension"]
                 seen[count] = dimension
@@ -100,53 +99,54 @@ def _gather(
         mean = np.float32((1 - own_part) / degree)
         for at in range(count):
             dimension = seen[at]
-            row[at]["dimension"] = dimension
-            row[at]["value"] = sums[dimension] * scales[dimension] * mean
+            values[at] = sums[dimension] * scales[dimension] * mean
             sums[dimension] = 0
-        ends[user + 1] = ends[user] + _largest(row[:count], width, tally, cells[ends[user] :])
+        kept = _largest(seen[:count], values[:count], width, cells[ends[user] :])
+        ends[user + 1] = ends[user] + kept
     return ends, cells[: ends[-1]]
 
 
 @kernel
-def _largest(row: Array, width: int, tally: Ints, out: Array) -> int:
-    """Copy the `width` largest cells to `out`, which has room for one more, in linear time.
+def _largest(dimensions: Ints, values: Floats, width: int, out: Array) -> int:
+    """Copy the `width` largest cells to `out`, by a bisection whose passes are vectorised.
 
     Values within one step (6% at most) tie, and the earlier cell wins.
     """
-    top = np.int32(0)
-    for at in range(len(row)):
-        top = max(top, np.float32(row[at]["value"]).view(np.int32) >> _STEP_BITS)
-    cut, spare = 256, 0
-    if len(row) > width:
-        for at in range(len(row)):
-            tally[np.uint8(_steps_below(top, row[at]["value"]))] += 1
-        cut, spare = 0, width
-        while tally[cut] < spare:
-            spare -= tally[cut]
-            cut += 1
-        tally[:] = 0
-    count = np.uint64(0)
-    for at in range(len(row)):
-        steps = _steps_below(top, row[at]["value"])
-        out[count]["dimension"], out[count]["value"] = row[at]["dimension"], row[at]["value"]
-        spare -= steps == cut
-        count += np.uint64((steps < cut) | ((steps == cut) & (spare >= 0)))
-    return int(count)
-
-
-@kernel
-def _steps_below(top: np.int32, value: float) -> int:
-    return min(int(top) - int(np.float32(value).view(np.int32) >> _STEP_BITS), 255)
+    bits, cut, spare = values.view(np.int32), 0, width
+    if len(bits) > width:
+        top = np.int32(0)
+        for at in range(len(bits)):
+            top = max(top, bits[at])
+        high = (int(top) >> _STEP_BITS) + 1
+        cut = max(high - 256, 0)
+        while high - cut > 1:
+            middle = (cut + high) // 2
+            least, above = np.int32(middle << _STEP_BITS), np.int32(0)
+            for at in range(len(bits)):
+                above = np.int32(above + (bits[at] >= least))
+            if above >= width:
+                cut = middle
+            else:
+                high, spare = middle, width - int(above)
+    count = 0
+    for at in range(len(bits)):
+        step = bits[at] >> _STEP_BITS
+        if step > cut or (step == cut and spare):
+            spare -= step == cut
+            out[count]["dimension"], out[count]["value"] = dimensions[at], values[at]
+            count += 1
+    return count
 
 
 @kernel
 def _narrow(first: int, stop: int, starts: Ints, cells: Array) -> tuple[Ints, Array]:
     lengths = np.empty(stop - first, np.int32)
     shares = np.empty(starts[stop] - starts[first], SHARE)
-    kept, tally = np.empty(WIDTH + 1, CELL), np.zeros(256, np.int32)
+    kept = np.empty(WIDTH, CELL)
     filled = 0
     for user in range(first, stop):
-        count = _largest(cells[starts[user] : starts[user + 1]], WIDTH, tally, kept)
+        row = cells[starts[user] : starts[user + 1]]
+        count = _largest(row["dimension"], row["value"].copy(), WIDTH, kept)
         total = np.float32(0)
         for cell in kept[:count]:
             total += cell["value"]

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from coterie.arrays.hashing import draw, uniform
+from coterie.arrays.prefetch import AHEAD, prefetch
 from coterie.arrays.ragged import records_from_arrow, records_to_arrow, whole
 from coterie.arrays.threads import kernel, over_rows
 from coterie.arrays.types import Array, Floats, Ints
@@ -111,6 +112,7 @@ def _multiply(
     for user in range(first, stop):
         total[:] = 0
         for entry in range(starts[user], starts[user + 1]):
+            prefetch(rows, neighbours[min(entry + AHEAD, len(neighbours) - 1)], 2)
             row = rows[neighbours[entry]]
             scale, levels = row["scale"], row["levels"]
             for column in range(COLUMNS):

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from coterie.arrays.ragged import Ragged
-from coterie.arrays.threads import kernel
+from coterie.arrays.threads import kernel, over_rows
 from coterie.arrays.types import Array, Floats, Ints, Keys
 from coterie.dimensions.kernels import landmarks, propagation
 from coterie.dimensions.kernels.kmeans import CELL
@@ -23,6 +23,9 @@ OWN_PARTS = (1 / 2, 1 / 3, 1 / 7)
 """With F the users' shares and P = D⁻¹A, these blends and a last hop give ½PF + P²F + P³F + P⁴F."""
 
 FIXED_POINT = 2.0**16
+
+Rows = tuple[Ints, Ints, Floats]
+"""Some users' starts, dimensions and weights."""
 
 
 def propagated(exchange: Exchange, sizes: Ints, width: int) -> Totals:
@@ -58,42 +61,43 @@ def _blend(block: Block, inbox: Inbox, own_part: float, k: int) -> Outcome:
 
 
 def _weigh_lifts(block: Block, inbox: Inbox, sizes: Ints, width: int, chosen: Keys) -> Outcome:
-    lifts = propagation.lifts(block, Ragged.from_binary(inbox.rows, SHARE), sizes, width)
-    starts, dimensions, weights = _log_lifts(*lifts)
-    rows = Ragged(starts, dimensions), Ragged(starts, weights)
-    return _profiles(block, len(sizes), *rows, *landmarks.ties(block, chosen))
+    mixes = Ragged.from_binary(inbox.rows, SHARE)
+
+    def weigh(first: int, stop: int) -> Rows:
+        return _log_lifts(*propagation.lifts(block, first, stop, mixes, sizes, width))
+
+    return _profiles(block, len(sizes), over_rows(weigh, block.starts), chosen)
 
 
 def _weigh_memberships(block: Block, inbox: Inbox, scales: Floats) -> Outcome:
     counts = Ragged.from_binary(inbox.kept, CELL)
     dimensions, users = counts.cells["dimension"].astype(np.int32), counts.row_of_cell
     weights = scales[dimensions] / np.bincount(users, scales[dimensions])[users]
-    rows = Ragged(counts.starts, dimensions), Ragged(counts.starts, weights.astype(np.float32))
-    return _profiles(block, len(scales), *rows, *landmarks.ties(block, block.keys[:0]))
+    rows = counts.starts, dimensions, weights.astype(np.float32)
+    return _profiles(block, len(scales), [rows], block.keys[:0])
 
 
-def _profiles(
-    block: Block, k: int, dimensions: Ragged, weights: Ragged, marks: Ragged, ties: Ragged
-) -> Outcome:
-    degrees = block.degrees[block.own]
+def _profiles(block: Block, k: int, parts: list[Rows], chosen: Keys) -> Outcome:
+    """The weights are the largest thing that a block holds, so their parts are never joined."""
+    degrees, (marks, ties) = block.degrees[block.own], landmarks.ties(block, chosen)
     profiles = {
         "user_id": block.ids[block.own],
         "degree": degrees,
-        "dimensions": dimensions.to_lists(),
-        "weights": weights.to_lists(),
+        "dimensions": pa.chunked_array(Ragged(part[0], part[1]).to_lists() for part in parts),
+        "weights": pa.chunked_array(Ragged(part[0], part[2]).to_lists() for part in parts),
         "landmarks": marks.to_lists(),
         "ties": ties.to_lists(),
     }
     powers = np.log(degrees)[:, None] ** [1, 2]
-    members = np.zeros(k, np.int64)
-    np.add.at(members, dimensions.cells, 1)
-    log_degrees = np.rint(powers * FIXED_POINT).astype(np.int64).sum(axis=0)
-    totals = {"members": members, "log_degrees": log_degrees}
+    totals = {
+        "members": sum(np.bincount(dimensions, minlength=k) for _, dimensions, _ in parts),
+        "log_degrees": np.rint(powers * FIXED_POINT).astype(np.int64).sum(axis=0),
+    }
     return Outcome(totals=totals, tables={"profiles": pa.table(profiles)})
 
 
 @kernel
-def _log_lifts(starts: Ints, cells: Array) -> tuple[Ints, Ints, Floats]:
+def _log_lifts(starts: Ints, cells: Array) -> Rows:
     """Each row's positive logs at unit length.
 
     Where no lift reaches 2, they are measured from half the largest, so that no row is empty.
