@@ -10,10 +10,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.sparse import csr_array
 
+from coterie.arrays.prefetch import prefetch
 from coterie.arrays.threads import kernel
 from coterie.arrays.types import Bools, Floats, Ints
 
-TOLERANCE = 0.05
+TOLERANCE = 0.02
+"""Of the root mean square gradient, which unlike the largest does not grow with the users."""
+
 MOST_EPOCHS = 200
 
 
@@ -25,7 +28,9 @@ def fit_path(
     tolerance: float = TOLERANCE,
 ) -> Iterator[Floats]:
     """Weights [columns, labels] for each C in turn; `importance` multiplies a user's loss."""
-    signs = np.where(truth, np.float32(1), np.float32(-1))
+    labels = truth.shape[1]
+    # Padding to whole vector registers is faster than the loops' remainders. A sign of 0 is inert.
+    signs = np.pad(np.where(truth, np.float32(1), np.float32(-1)), [(0, 0), (0, -labels % 8)])
     duals = np.zeros_like(signs)
     weights = np.zeros((features.shape[1], signs.shape[1]), np.float32)
     starts, columns = features.indptr.astype(np.int64), features.indices.astype(np.uint32)
@@ -35,9 +40,10 @@ def fit_path(
         slacks = (0.5 / (penalty * importance)).astype(np.float32)
         for _ in range(MOST_EPOCHS):
             order = shuffler.permutation(len(signs))
-            if _epoch(order, starts, columns, values, signs, slacks, duals, weights) < tolerance:
+            squares = _epoch(order, starts, columns, values, signs, slacks, duals, weights)
+            if squares < tolerance**2 * truth.size:
                 break
-        yield weights.copy()
+        yield weights[:, :labels].copy()
 
 
 @kernel
@@ -51,26 +57,32 @@ def _epoch(
     duals: Floats,
     weights: Floats,
 ) -> float:
-    """Update every user's duals once; return the largest projected gradient met."""
-    labels, zero = signs.shape[1], np.float32(0)
-    margins, worst = np.empty(labels, np.float32), np.zeros(labels, np.float32)
-    steps = np.empty(labels, np.float32)
-    for user in order:
-        slack = slacks[user]
+    """Update every user's duals once; return the sum of the squared projected gradients."""
+    labels, zero, squares = np.uint64(signs.shape[1]), np.float32(0), 0.0
+    margins, steps = np.empty(labels, np.float32), np.empty(labels, np.float32)
+    for turn, user in enumerate(order):
+        later, soon = order[min(turn + 4, len(order) - 1)], order[min(turn + 2, len(order) - 1)]
+        prefetch(starts, later, 1)
+        prefetch(slacks, later, 1)
+        prefetch(columns, starts[soon], 5)
+        prefetch(values, starts[soon], 5)
+        prefetch(signs, soon * signs.shape[1], 2)
+        prefetch(duals, soon * signs.shape[1], 2)
+        slack, cells = slacks[user], range(np.uint64(starts[user]), np.uint64(starts[user + 1]))
         margins[:], curvature = 0, slack
-        for at in range(starts[user], starts[user + 1]):
-            value, row = values[at], weights[columns[at]]
+        for at in cells:
+            value, column = values[at], columns[at]
             curvature += value * value
             for label in range(labels):
-                margins[label] += value * row[label]
+                margins[label] += value * weights[column, label]
         for label in range(labels):
             sign, dual = signs[user, label], duals[user, label]
             gradient = sign * margins[label] - np.float32(1) + slack * dual
             duals[user, label] = max(dual - gradient / curvature, zero)
             steps[label] = sign * (duals[user, label] - dual)
-            worst[label] = max(worst[label], abs(steps[label]) * curvature)
-        for at in range(starts[user], starts[user + 1]):
-            value, row = values[at], weights[columns[at]]
+            squares += (steps[label] * curvature) ** 2
+        for at in cells:
+            value, column = values[at], columns[at]
             for label in range(labels):
-                row[label] += value * steps[label]
-    return float(worst.max())
+                weights[column, label] += value * steps[label]
+    return squares
