@@ -17,7 +17,6 @@ from coterie.graph.kernels.rounds import Census, Exchange, take_census
 
 PAPER_K = 5000
 MOST_DEFAULT_K = 2048
-SEEDING_ROUNDS = 8
 ROUNDS = {"default": 3, "paper": 100}
 
 
@@ -48,7 +47,7 @@ def find_dimensions(exchange: Exchange, recipe: Recipe) -> Parcel:
         # One more round draws the first centroids.
         assign, objective = kmeans.cluster(exchange, clustering, kmeans.from_nothing, rounds + 1)
     else:
-        seeding.seed_users(exchange, census, k, SEEDING_ROUNDS, recipe.seed)
+        seeding.seed_users(exchange, census, k, recipe.seed)
         assign, objective = kmeans.cluster(exchange, clustering, kmeans.from_upper_ends, rounds)
     closed = exchange.round(partial(partition.close, assign=assign, k=k))
     sizes, top = closed["sizes"], closed["top_users"]["rows"]

@@ -1,8 +1,8 @@
 """Seeds for the edge k-means: clusters of users in a smoothed random projection of the graph.
 
-Random columns are multiplied again and again by D^-½ A D^-½ + `LAZINESS` I, without their
-√degree component, which leaves them in the span of the graph's leading eigenvectors. A row
-travels as 64 bytes and a scale.
+Random columns go through a Chebyshev polynomial of D^-½ A D^-½, without their √degree component.
+It is flat over the eigenvalues that chance would give, and steep above them, so a few rounds leave
+the columns in the span of the communities' eigenvectors. A row travels as 64 bytes and a scale.
 """
 
 from functools import partial
@@ -21,7 +21,11 @@ from coterie.graph.kernels.rounds import Census, Exchange, Inbox, Outcome
 from coterie.graph.kernels.totals import shortlist
 
 COLUMNS = 64
-LAZINESS = 0.3
+MOST_NOISE = 0.7
+MOST_ROUNDS = 20
+ENOUGH_GROWTH = 5.0
+"""Noise keeps its size, so growth measures the signal. Far more leaves only the top vectors."""
+
 SAMPLE_PER_SEED = 32
 MOST_SAMPLED = 131_072
 
@@ -29,34 +33,52 @@ ROW = np.dtype([("levels", np.int8, COLUMNS), ("scale", np.float32)])
 """A row divided by the root of its user's degree, so that receivers only have to add."""
 
 _POINT = np.dtype([("levels", np.int8, COLUMNS)])
-_FIXED_POINT = 2.0**20
+_FIXED_POINT = 2.0**16
+_RANDOM_LEVEL = 74  # the root mean square of a random odd byte
 
 
-def seed_users(exchange: Exchange, census: Census, k: int, rounds: int, seed: int) -> None:
+def seed_users(exchange: Exchange, census: Census, k: int, seed: int) -> None:
     """Leave the cluster of every user, one of at most k, in their neighbours' inboxes."""
-    mean = np.zeros(COLUMNS, np.float32)
-    for done in range(rounds):
-        totals = exchange.round(partial(_smooth, mean=mean, seed=seed, last=done == rounds - 1))
-        mean = (totals["moment"] / (_FIXED_POINT * 2 * census.edges)).astype(np.float32)
+    # A random graph of mean degree d has its eigenvalues below about 2/√d.
+    noise = min(2 * (census.users / (2 * census.edges)) ** 0.5, MOST_NOISE)
+    mean, size = np.zeros(COLUMNS, np.float32), 1.0
+    for done in range(1, MOST_ROUNDS + 1):
+        last = done == MOST_ROUNDS or size > ENOUGH_GROWTH
+        step = partial(_smooth, mean=mean, size=size, noise=noise, seed=seed, last=last)
+        moments = exchange.round(step)["moments"] / _FIXED_POINT
+        mean = (moments[:-1] * size / (2 * census.edges)).astype(np.float32)
+        energy = moments[-1] * size**2 - 2 * census.edges * float(np.square(mean).sum())
+        size = max(energy / (COLUMNS * census.users), 1e-6) ** 0.5
+        if last:
+            break
     share = min(SAMPLE_PER_SEED * k, MOST_SAMPLED) / census.users
     sample = exchange.round(partial(_sample, mean=mean, share=share, seed=seed))["sample"]["rows"]
     points = records_from_arrow(whole(sample["point"]), _POINT)["levels"]
     exchange.round(partial(_join_nearest, centres=spherical.fit_centres(points, k)))
 
 
-def _smooth(block: Block, inbox: Inbox, mean: Floats, seed: int, last: bool) -> Outcome:
-    rows = _random_rows(block, seed) if inbox.rows is None else records_from_arrow(inbox.rows, ROW)
-    rows.flags.writeable = False
+def _smooth(
+    block: Block, inbox: Inbox, mean: Floats, size: float, noise: float, seed: int, last: bool
+) -> Outcome:
+    """One term of the recurrence that maps eigenvalues from -1 to `noise` into -1 to 1."""
+    is_first = inbox.rows is None
+    rows = _random_rows(block, seed) if is_first else records_from_arrow(inbox.rows, ROW)
+    earlier = rows[block.own] if is_first else records_from_arrow(inbox.kept, ROW)
+    rows.flags.writeable = earlier.flags.writeable = False
+    gain = 4 / (1 + noise)
+    parts = np.array([gain, gain * (1 - noise) / 2, 0 if is_first else -1], np.float32)
     smoothed = np.empty(block.size, ROW)
     moments = over_rows(
         lambda first, stop: _multiply(
-            first, stop, block.first, block.starts, block.neighbours, block.degrees, rows, mean,
-            smoothed,
+            first, stop, block.first, block.starts, block.neighbours, block.degrees, rows, earlier,
+            parts, mean, size, smoothed,
         ),
         block.starts,
     )  # fmt: skip
-    packed, totals = records_to_arrow(smoothed), {"moment": np.sum(moments, axis=0)}
-    return Outcome(kept=packed, totals=totals) if last else Outcome(rows=packed, totals=totals)
+    packed, totals = records_to_arrow(smoothed), {"moments": np.sum(moments, axis=0)}
+    if last:
+        return Outcome(kept=packed, totals=totals)
+    return Outcome(rows=packed, kept=records_to_arrow(rows[block.own]), totals=totals)
 
 
 def _random_rows(block: Block, seed: int) -> Array:
@@ -65,7 +87,7 @@ def _random_rows(block: Block, seed: int) -> Array:
     for column in range(0, COLUMNS, 8):
         bits = draw(block.keys, seed, f"column {column}")
         rows["levels"][:, column : column + 8] = bits.view(np.int8).reshape(-1, 8) | 1
-    rows["scale"] = 1 / np.sqrt(block.degrees)
+    rows["scale"] = 1 / (_RANDOM_LEVEL * np.sqrt(block.degrees))
     return rows
 
 
@@ -99,15 +121,18 @@ def _multiply(
     neighbours: Ints,
     degrees: Ints,
     rows: Array,
+    earlier: Array,
+    parts: Floats,
     mean: Floats,
+    size: float,
     smoothed: Array,
 ) -> Ints:
-    """Fill `smoothed[first:stop]`, and return its degree-weighted sum in fixed point.
+    """Fill `smoothed[first:stop]` with `parts` of the neighbours' mean, own and earlier rows.
 
-    With rows divided by √degree, the product is the neighbours' mean plus a share of the own row,
-    and the √degree component is the degree-weighted mean of all rows.
+    Rows are divided by √degree, so their √degree component is their degree-weighted `mean`.
+    Returns that weighted sum and then the sum of squares, over `size` and in fixed point.
     """
-    moment = np.zeros(COLUMNS, np.int64)
+    moments = np.zeros(COLUMNS + 1, np.int64)
     total = np.empty(COLUMNS, np.float32)
     for user in range(first, stop):
         total[:] = 0
@@ -118,18 +143,21 @@ def _multiply(
             for column in range(COLUMNS):
                 total[column] += scale * np.float32(levels[column])
         own, count = rows[offset + user], np.float32(starts[user + 1] - starts[user])
-        largest = np.float32(1e-30)
+        before, largest = earlier[user], np.float32(1e-30)
         for column in range(COLUMNS):
             around = total[column] / count - mean[column]
             here = own["scale"] * np.float32(own["levels"][column]) - mean[column]
-            total[column] = around + np.float32(LAZINESS) * here
+            past = before["scale"] * np.float32(before["levels"][column])
+            total[column] = parts[0] * around + parts[1] * here + parts[2] * past
         for column in range(COLUMNS):
             largest = max(largest, abs(total[column]))
-        scale, out = largest / np.float32(127), smoothed[user]
+        scale, out, squares = largest / np.float32(127), smoothed[user], 0
         out["scale"] = scale
-        weight = np.float64(scale) * degrees[offset + user] * _FIXED_POINT
+        weight = scale / size * degrees[offset + user] * _FIXED_POINT
         for column in range(COLUMNS):
             level = np.rint(total[column] / scale)
             out["levels"][column] = np.int8(level)
-            moment[column] += np.int64(level * weight)
-    return moment
+            moments[column] += np.int64(level * weight)
+            squares += np.int64(level) ** 2
+        moments[COLUMNS] += np.int64(squares * weight * scale / size)
+    return moments
