@@ -5,13 +5,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pyarrow.compute as pc
 from public import fit
 
 from coterie.arrays.threads import using_threads
 from coterie.classify.kernels.examples import read_examples
 from coterie.classify.kernels.features import Layout
 from coterie.classify.kernels.linear import fit_audience
+from coterie.dimensions.kernels.profiles import cells_of
 from coterie.evaluate.kernels.metrics import average_precision
 from coterie.evaluate.kernels.relational import adjacency_of
 
@@ -36,7 +36,7 @@ def defaults(data: Path) -> None:
         for name in GRAPHS:
             fitted = fit(data / name)
             found.append(fitted.measure("coterie", share, 5))
-            widest = pc.max(pc.list_value_length(fitted.profiles["weights"])).as_py()
+            widest = cells_of(fitted.profiles["weights"]).lengths.max()
             show(f"{name} {share:.0%}", found[-1] | {"most_weights": widest})
         show("mean", {name: np.mean([each[name] for each in found]) for name in found[0]})
 

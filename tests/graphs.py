@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from coterie.arrays.threads import using_threads
+from coterie.dimensions.kernels.kmeans import CELL
 from coterie.dimensions.kernels.program import Recipe, find_dimensions
 from coterie.dimensions.kernels.space import Space
 from coterie.graph.kernels.rounds import MemoryExchange
@@ -28,6 +29,12 @@ def planted(seed=0, users=600, groups=4, follows=10, noise=0.2):
     group = np.where(random.random(len(src)) < noise, random.integers(groups, size=len(src)), src)
     dst = (random.random(len(src)) ** 2 * (users // groups)).astype(int) * groups + group % groups
     return pa.table({"src": src, "dst": dst}).filter(src != dst)
+
+
+def weights_of(profiles):
+    """Each user's weights by dimension."""
+    rows = zip(profiles["user_id"].to_pylist(), profiles["weights"].to_pylist(), strict=True)
+    return {user: dict(np.frombuffer(cells, CELL).tolist()) for user, cells in rows}
 
 
 def fit(edges, blocks=1, threads=1, **recipe):

@@ -7,7 +7,7 @@ import pytest
 
 from coterie.dimensions.kernels import kmeans
 from coterie.graph.kernels.rounds import MemoryExchange, Outcome, take_census
-from graphs import TOY, TOY_SIDES, fit, planted, table_of
+from graphs import TOY, TOY_SIDES, fit, planted, table_of, weights_of
 
 
 def pairs(edges):
@@ -27,7 +27,7 @@ def test_the_papers_kmeans_can_split_the_toy_network_as_the_paper_does():
 def test_memberships_keep_to_the_density_bound(seed):
     k = 2 + 5 * seed
     _, edges, profiles = fit(planted(seed, users=120, follows=1 + seed), preset="paper", k=k)
-    held = {u: set(ds) for u, ds in zip(*profiles.select([0, 2]).to_pydict().values(), strict=True)}
+    held = {user: set(weights) for user, weights in weights_of(profiles).items()}
     touched = {user: set() for user in held}
     for edge in edges.to_pylist():
         touched[edge["src"]].add(edge["dimension"])
@@ -107,9 +107,9 @@ def test_each_round_agrees_with_plain_dense_kmeans(seed, by_degree):
 def test_weights_are_bounded_unit_rows_that_point_to_the_planted_group():
     space, _, profiles = fit(planted(), weights_per_user=8)
     dense = np.zeros((space.users, space.k))
-    for row, profile in zip(dense, profiles.to_pylist(), strict=True):
-        assert 1 <= len(profile["weights"]) <= 8 and min(profile["weights"]) > 0
-        row[profile["dimensions"]] = profile["weights"]
+    for row, weights in zip(dense, weights_of(profiles).values(), strict=True):
+        assert 1 <= len(weights) <= 8 and min(weights.values()) > 0
+        row[list(weights)] = list(weights.values())
     assert np.linalg.norm(dense, axis=1) == pytest.approx(1, abs=1e-5)
     groups = profiles["user_id"].to_numpy() % 4
     nearest = (dense @ dense.T - np.eye(space.users)).argmax(axis=1)
@@ -121,6 +121,11 @@ def test_weights_are_bounded_unit_rows_that_point_to_the_planted_group():
 def test_tiny_graphs_give_every_user_a_weight(given, preset):
     space, edges, profiles = fit(table_of(given), blocks=3, preset=preset, k=100)
     assert space.k == len(edges) == len(given)
-    assert all(
-        weights and np.isfinite(weights).all() for weights in profiles["weights"].to_pylist()
-    )
+    assert all(0 < sum(weights.values()) < np.inf for weights in weights_of(profiles).values())
+
+
+def test_weak_communities_in_a_larger_graph_are_found():
+    _, edges, _ = fit(planted(users=30_000, groups=60, follows=12, noise=0.65), k=120)
+    rows = edges.to_pandas().query("src % 60 == dst % 60")
+    commonest = (rows.src % 60).groupby(rows.dimension).value_counts().groupby("dimension").max()
+    assert commonest.sum() / len(rows) > 0.8

@@ -7,7 +7,7 @@ from pandas.testing import assert_frame_equal
 from pyarrow import parquet
 
 from coterie.tables.schemas import COMMENTS
-from graphs import TOY, fit, planted
+from graphs import TOY, fit, planted, weights_of
 from warehouses import last_counts, read, succeed, write_rows
 
 TABLES = ["edge_dimensions", "user_dimensions", "dimensions", "predictions"]
@@ -28,9 +28,8 @@ def test_tables_hold_what_the_kernels_compute(published):
     space, edges, profiles = fit(planted())
     assert_frame_equal(read(published, "edge_dimensions"), edges.to_pandas())
     weights, dimensions = read(published, "user_dimensions"), read(published, "dimensions")
-    first = profiles.to_pylist()[0]
-    found = weights[weights.user_id == first["user_id"]].set_index("dimension").weight.to_dict()
-    assert found == dict(zip(first["dimensions"], first["weights"], strict=True))
+    expected = {(u, d): w for u, row in weights_of(profiles).items() for d, w in row.items()}
+    assert weights.set_index(["user_id", "dimension"]).weight.to_dict() == expected
     assert set(weights.space_id) == {space.space_id}
     assert weights.groupby("user_id").size().max() <= 64
     assert dimensions.edges.sum() == len(edges) and dimensions.users.sum() == len(weights)

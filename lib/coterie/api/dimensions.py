@@ -4,15 +4,16 @@ import atexit
 import shutil
 import tempfile
 import uuid
+from functools import partial
 from typing import Any
 
 from pyspark.ml import Estimator, Model
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 from pyspark.sql.types import StructField, StructType
 
 from coterie.api.params import Configured
+from coterie.dimensions.kernels.profiles import vectorise_weights
 from coterie.dimensions.stage import Dimensions, fit_dimensions
 from coterie.errors import CoterieError
 from coterie.graph.edges import take_in
@@ -63,18 +64,10 @@ class SocialDimensionsModel(Model, Configured[Clustering]):
             raise CoterieError("The users already have a column 'features'. Rename or drop it.")
         name = dataset.columns[locate(dataset.columns, [USER], "the users")[0]]
         user = ids.like(ids.exact(dataset, name, "the users"), self._found.id_type)
-        pairs = F.array_sort(F.arrays_zip("dimensions", "weights")).alias("_pairs")
-        known = self._found.profiles.select(F.col("user_id").alias("_user"), pairs)
-        vector = F.struct(
-            F.lit(0).cast("byte").alias("type"),
-            F.lit(self._found.space.k).alias("size"),
-            F.coalesce("_pairs.dimensions", F.array()).alias("indices"),
-            F.coalesce("_pairs.weights", F.array()).cast("array<double>").alias("values"),
-        )
-        rows = dataset.join(known, user == known["_user"], "left").withColumn("features", vector)
-        # SQL cannot cast a struct to a vector, but Arrow carries both in one layout.
+        known = self._found.profiles.select("user_id", "weights").toDF("_user", "features")
+        rows = dataset.join(known, user == known["_user"], "left").drop("_user")
         schema = StructType([*dataset.schema, StructField("features", VectorUDT())])
-        return rows.drop("_user", "_pairs").mapInArrow(lambda batches: batches, schema)
+        return rows.mapInArrow(partial(vectorise_weights, k=self._found.space.k), schema)
 
     def _save_files(self, folder: Place) -> None:
         self._found.save(folder)

@@ -63,14 +63,6 @@ class Ragged(NamedTuple):
         cells = np.frombuffer(content, np.uint8)[ends[0] : ends[-1]].view(cell)
         return Ragged((ends - ends[0]) // cell.itemsize, cells)
 
-    def to_lists(self) -> pa.Array:
-        return pa.LargeListArray.from_arrays(self.starts, np.ascontiguousarray(self.cells))
-
-    @staticmethod
-    def from_lists(rows: pa.Array | pa.ChunkedArray) -> "Ragged":
-        rows = whole(rows)
-        return Ragged(starts_of(rows.value_lengths().to_numpy()), rows.flatten().to_numpy())
-
 
 def records_to_arrow(records: Array) -> pa.Array:
     """One fixed-size run of bytes per record."""

@@ -11,6 +11,7 @@ from pyspark.sql.types import DataType, StructType
 
 from coterie import __version__
 from coterie.arrays.packing import pack, unpack
+from coterie.dimensions.kernels.profiles import list_weights
 from coterie.dimensions.kernels.program import Recipe, find_dimensions
 from coterie.dimensions.kernels.space import Space
 from coterie.graph.edges import Edges
@@ -27,7 +28,7 @@ from coterie.tables.storage import Place
 @dataclass(frozen=True)
 class Dimensions:
     space: Space
-    profiles: DataFrame  # one row per user; see kernels.weights
+    profiles: DataFrame  # one row per user; see kernels.profiles
 
     @property
     def id_type(self) -> DataType:
@@ -40,8 +41,12 @@ class Dimensions:
         return Dimensions(self.space, self.profiles.join(listed, "user_id", "left_anti"))
 
     def user_dimensions(self) -> DataFrame:
+        lists = self.profiles.select("user_id", "weights").mapInArrow(
+            partial(list_weights, k=self.space.k),
+            f"user_id {self.id_type.simpleString()}, dimensions array<int>, weights array<float>",
+        )
         pairs = F.inline(F.arrays_zip("dimensions", "weights")).alias("dimension", "weight")
-        weights = self.profiles.select("user_id", pairs)
+        weights = lists.select("user_id", pairs)
         space_id = F.lit(self.space.space_id).alias("space_id")
         return weights.select("user_id", "dimension", F.col("weight").cast("double"), space_id)
 
@@ -97,10 +102,7 @@ def fit_dimensions(
 
 
 def _profile_schema(id_type: str) -> StructType:
-    return _parse(
-        f"user_id {id_type}, degree int, dimensions array<int>, weights array<float>, "
-        "landmarks array<int>, ties array<float>"
-    )
+    return _parse(f"user_id {id_type}, degree int, weights binary, ties binary")
 
 
 def _parse(columns: str) -> StructType:

@@ -18,6 +18,7 @@ _FOR_CELLS = {
     "parquet.column.statistics.enabled#payload": "false",
     "parquet.page.write-checksum.enabled": "false",
 }
+_NO_DICTIONARIES = {"parquet.enable.dictionary": "false"}  # ids and weights seldom repeat
 
 
 class Scratch:
@@ -30,7 +31,7 @@ class Scratch:
     def keep(self, name: str, rows: DataFrame) -> DataFrame:
         """Store the rows anew, and read them back."""
         place = self.folder / name
-        rows.write.parquet(place.uri, mode="overwrite")
+        rows.write.options(**_NO_DICTIONARIES).parquet(place.uri, mode="overwrite")
         return rows.sparkSession.read.schema(rows.schema).parquet(place.pattern)
 
     def keep_cells(self, name: str, rows: DataFrame) -> DataFrame:

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array, hstack
 
-from coterie.arrays.ragged import Ragged
 from coterie.classify.kernels.validation import Loss, f1_loss, hinge_loss
+from coterie.dimensions.kernels.profiles import matrix_of
 from coterie.dimensions.kernels.space import Space
 
 MOST_WEIGHTS = 1 << 23
@@ -42,23 +42,15 @@ class Layout(NamedTuple):
     @property
     def reads(self) -> list[str]:
         """The profiles' columns that `matrix` needs."""
-        return ["degree", "dimensions", "weights", *(["landmarks", "ties"] * bool(self.landmarks))]
+        return ["degree", "weights", *(["ties"] * bool(self.landmarks))]
 
     def matrix(self, profiles: pa.Table | pa.RecordBatch) -> csr_array:
         degrees = (np.log(profiles["degree"].to_numpy()) - self.degree_centre) * self.degree_scale
         parts = [
             csr_array(np.column_stack([np.ones_like(degrees), degrees]).astype(np.float32)),
-            _sparse(profiles["dimensions"], profiles["weights"], self.k),
+            matrix_of(profiles["weights"], self.k),
         ]
         if self.landmarks:
-            ties = _sparse(profiles["landmarks"], profiles["ties"], self.landmarks)
+            ties = matrix_of(profiles["ties"], self.landmarks)
             parts.append(ties * np.float32(_TIE_SCALE))
         return hstack(parts, format="csr")
-
-
-def _sparse(columns: pa.Array, values: pa.Array, width: int) -> csr_array:
-    places, cells = Ragged.from_lists(columns), Ragged.from_lists(values).cells
-    if places.cells.max(initial=0) >= width:
-        inside = places.cells < width
-        places, cells = places.where(inside), cells[inside]
-    return csr_array((cells, places.cells, places.starts.astype(np.int32)), (len(columns), width))

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from coterie.arrays.prefetch import AHEAD, prefetch
-from coterie.arrays.ragged import Ragged, starts_of
+from coterie.arrays.ragged import Ragged
 from coterie.arrays.threads import kernel
-from coterie.arrays.types import Floats, Ints, Keys
+from coterie.arrays.types import Array, Floats, Ints, Keys
+from coterie.dimensions.kernels.kmeans import CELL
 from coterie.graph.kernels.blocks import Block
 from coterie.graph.kernels.totals import Totals, shortlist
 
@@ -31,27 +32,23 @@ def nominate(block: Block) -> Totals:
     return shortlist(pa.table(candidates), LANDMARKS)
 
 
-def ties(block: Block, landmarks: Keys) -> tuple[Ragged, Ragged]:
-    """Columns and values of the unit-length adjacency rows, self included, at the landmarks."""
+def ties(block: Block, landmarks: Keys) -> Ragged:
+    """`CELL`s of the unit-length adjacency rows, self included, at the landmarks."""
     places = np.minimum(np.searchsorted(block.keys, landmarks), len(block.keys) - 1)
     known = block.keys[places] == landmarks
     columns = np.full(len(block.keys), -1, np.int32)
     columns[places[known]] = np.flatnonzero(known)
     values = (block.degrees**-FAME_DISCOUNT).astype(np.float32)
-    lengths, found, strengths = _ties(block.first, block.starts, block.neighbours, columns, values)
-    starts = starts_of(lengths)
-    return Ragged(starts, found), Ragged(starts, strengths)
+    return Ragged(*_ties(block.first, block.starts, block.neighbours, columns, values))
 
 
 @kernel
 def _ties(
     offset: int, starts: Ints, neighbours: Ints, columns: Ints, values: Floats
-) -> tuple[Ints, Ints, Floats]:
-    lengths = np.empty(len(starts) - 1, np.int32)
-    room = len(neighbours) + len(lengths)
-    found, strengths = np.empty(room, np.int32), np.empty(room, np.float32)
+) -> tuple[Ints, Array]:
+    ends, cells = np.zeros(len(starts), np.int64), np.empty(len(neighbours) + len(starts), CELL)
     filled = 0
-    for user in range(len(lengths)):
+    for user in range(len(starts) - 1):
         begun, squares = filled, np.float32(0)
         for entry in range(starts[user] - 1, starts[user + 1]):
             coming = neighbours[min(entry + 2 * AHEAD, len(neighbours) - 1)]
@@ -59,9 +56,9 @@ def _ties(
             prefetch(columns, coming, 1)
             other = neighbours[entry] if entry >= starts[user] else offset + user
             squares += values[other] ** 2
-            found[filled], strengths[filled] = columns[other], values[other]
+            cells[filled]["dimension"], cells[filled]["value"] = columns[other], values[other]
             filled += columns[other] >= 0
         for at in range(begun, filled):
-            strengths[at] /= np.sqrt(squares)
-        lengths[user] = filled - begun
-    return lengths, found[:filled], strengths[:filled]
+            cells[at]["value"] /= np.sqrt(squares)
+        ends[user + 1] = filled
+    return ends, cells[:filled]

@@ -1,7 +1,6 @@
 """From each user's edges per dimension to their weights, in two ways.
 
-Both end in a table of profiles, one row per user: user_id, degree, dimensions, weights, landmarks
-and ties. The last four are lists that go in pairs.
+Both end in the table that `profiles` describes.
 """
 
 from functools import partial
@@ -23,9 +22,6 @@ OWN_PARTS = (1 / 2, 1 / 3, 1 / 7)
 """With F the users' shares and P = D⁻¹A, these blends and a last hop give ½PF + P²F + P³F + P⁴F."""
 
 FIXED_POINT = 2.0**16
-
-Rows = tuple[Ints, Ints, Floats]
-"""Some users' starts, dimensions and weights."""
 
 
 def propagated(exchange: Exchange, sizes: Ints, width: int) -> Totals:
@@ -63,47 +59,44 @@ def _blend(block: Block, inbox: Inbox, own_part: float, k: int) -> Outcome:
 def _weigh_lifts(block: Block, inbox: Inbox, sizes: Ints, width: int, chosen: Keys) -> Outcome:
     mixes = Ragged.from_binary(inbox.rows, SHARE)
 
-    def weigh(first: int, stop: int) -> Rows:
-        return _log_lifts(*propagation.lifts(block, first, stop, mixes, sizes, width))
+    def weigh(first: int, stop: int) -> Ragged:
+        return Ragged(*_log_lifts(*propagation.lifts(block, first, stop, mixes, sizes, width)))
 
     return _profiles(block, len(sizes), over_rows(weigh, block.starts), chosen)
 
 
 def _weigh_memberships(block: Block, inbox: Inbox, scales: Floats) -> Outcome:
     counts = Ragged.from_binary(inbox.kept, CELL)
-    dimensions, users = counts.cells["dimension"].astype(np.int32), counts.row_of_cell
-    weights = scales[dimensions] / np.bincount(users, scales[dimensions])[users]
-    rows = counts.starts, dimensions, weights.astype(np.float32)
-    return _profiles(block, len(scales), [rows], block.keys[:0])
+    cells, users = counts.cells.copy(), counts.row_of_cell
+    scaled = scales[cells["dimension"]]
+    cells["value"] = scaled / np.bincount(users, scaled)[users]
+    return _profiles(block, len(scales), [Ragged(counts.starts, cells)], block.keys[:0])
 
 
-def _profiles(block: Block, k: int, parts: list[Rows], chosen: Keys) -> Outcome:
+def _profiles(block: Block, k: int, parts: list[Ragged], chosen: Keys) -> Outcome:
     """The weights are the largest thing that a block holds, so their parts are never joined."""
-    degrees, (marks, ties) = block.degrees[block.own], landmarks.ties(block, chosen)
+    degrees = block.degrees[block.own]
     profiles = {
         "user_id": block.ids[block.own],
         "degree": degrees,
-        "dimensions": pa.chunked_array(Ragged(part[0], part[1]).to_lists() for part in parts),
-        "weights": pa.chunked_array(Ragged(part[0], part[2]).to_lists() for part in parts),
-        "landmarks": marks.to_lists(),
-        "ties": ties.to_lists(),
+        "weights": pa.chunked_array(part.to_binary() for part in parts),
+        "ties": landmarks.ties(block, chosen).to_binary(),
     }
     powers = np.log(degrees)[:, None] ** [1, 2]
     totals = {
-        "members": sum(np.bincount(dimensions, minlength=k) for _, dimensions, _ in parts),
+        "members": sum(np.bincount(part.cells["dimension"], minlength=k) for part in parts),
         "log_degrees": np.rint(powers * FIXED_POINT).astype(np.int64).sum(axis=0),
     }
     return Outcome(totals=totals, tables={"profiles": pa.table(profiles)})
 
 
 @kernel
-def _log_lifts(starts: Ints, cells: Array) -> Rows:
-    """Each row's positive logs at unit length.
+def _log_lifts(starts: Ints, cells: Array) -> tuple[Ints, Array]:
+    """Each row's positive logs at unit length, written over the lifts.
 
     Where no lift reaches 2, they are measured from half the largest, so that no row is empty.
     """
     ends = np.zeros(len(starts), np.int64)
-    dimensions, weights = np.empty(len(cells), np.int32), np.empty(len(cells), np.float32)
     filled = 0
     for user in range(len(starts) - 1):
         floor, squares = np.float32(0), np.float32(0)
@@ -111,11 +104,11 @@ def _log_lifts(starts: Ints, cells: Array) -> Rows:
             floor = max(floor, min(cell["value"] / np.float32(2), np.float32(1)))
         for cell in cells[starts[user] : starts[user + 1]]:
             if cell["value"] / floor > 1:
-                dimensions[filled] = cell["dimension"]
-                weights[filled] = np.log(cell["value"] / floor)
-                squares += weights[filled] ** 2
+                weight = np.log(cell["value"] / floor)
+                cells[filled]["dimension"], cells[filled]["value"] = cell["dimension"], weight
+                squares += weight**2
                 filled += 1
         for at in range(ends[user], filled):
-            weights[at] /= np.sqrt(squares)
+            cells[at]["value"] /= np.sqrt(squares)
         ends[user + 1] = filled
-    return ends, dimensions[:filled], weights[:filled]
+    return ends, cells[:filled]

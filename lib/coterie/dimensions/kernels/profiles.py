@@ -1,0 +1,49 @@
+"""Profiles: one row per user, of user_id, degree, weights and ties.
+
+Weights (by dimension) and ties (by landmark) are each a run of `CELL`s. Spark moves such a run in
+one copy, where it would handle a list value by value.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_array
+
+from coterie.arrays.ragged import Ragged, whole
+from coterie.dimensions.kernels.kmeans import CELL
+
+
+def cells_of(column: pa.Array | pa.ChunkedArray) -> Ragged:
+    return Ragged.from_binary(whole(column.cast(pa.large_binary())), CELL)
+
+
+def matrix_of(column: pa.Array | pa.ChunkedArray, width: int) -> csr_array:
+    """The first `width` columns."""
+    rows = cells_of(column)
+    if rows.cells["dimension"].max(initial=0) >= width:
+        rows = rows.where(rows.cells["dimension"] < width)
+    places, values = rows.cells["dimension"].astype(np.int32), rows.cells["value"].copy()
+    return csr_array((values, places, rows.starts.astype(np.int32)), (len(column), width))
+
+
+def list_weights(batches: Iterable[pa.RecordBatch], k: int) -> Iterator[pa.RecordBatch]:
+    """From user_id and weights, to user_id and lists of dimensions and of values."""
+    for batch in batches:
+        lists = _lists(matrix_of(batch["weights"], k))
+        yield pa.record_batch([batch["user_id"], *lists], ["user_id", "dimensions", "weights"])
+
+
+def vectorise_weights(batches: Iterable[pa.RecordBatch], k: int) -> Iterator[pa.RecordBatch]:
+    """Replace the last column, of weights or null, with the struct behind MLlib's vectors."""
+    for batch in batches:
+        matrix = matrix_of(batch.columns[-1].fill_null(b""), k).astype(np.float64)
+        matrix.sort_indices()
+        is_dense, size = np.zeros(len(batch), np.int8), np.full(len(batch), k, np.int32)
+        fields = ["type", "size", "indices", "values"]
+        vectors = pa.StructArray.from_arrays([is_dense, size, *_lists(matrix)], fields)
+        yield batch.set_column(batch.num_columns - 1, "features", vectors)
+
+
+def _lists(matrix: csr_array) -> list[pa.Array]:
+    return [pa.ListArray.from_arrays(matrix.indptr, part) for part in (matrix.indices, matrix.data)]
