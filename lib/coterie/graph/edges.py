@@ -78,7 +78,7 @@ def take_in(
         number, text = F.col(f"{end}_number"), F.col(f"{end}_text")
         return (F.coalesce(text, number.cast("string")) if tally["text"] else number).alias(end)
 
-    users = min(tally["followers"] + tally["followed"], 2 * count)
+    users = min(tally["users"], 2 * count)
     id_bytes = 8 + (tally["text"] or 0) // (2 * count)
     checksum = f"{count} {tally['sum']} {bool(tally['text'])}"
     return Edges(stored.select(*map(restored, ENDS)), count, users, id_bytes, checksum)
@@ -119,7 +119,6 @@ def _tallies() -> list[Column]:
         F.count("*").alias("rows"),
         *(F.count_if(fate == i + 1).alias(name) for i, name in enumerate(_DROPPED)),
         F.sum(text_bytes[0] + text_bytes[1]).alias("text"),
-        F.approx_count_distinct("src").alias("followers"),
-        F.approx_count_distinct("dst").alias("followed"),
+        F.hll_sketch_estimate(F.hll_union(*map(F.hll_sketch_agg, ENDS))).alias("users"),
         F.sum(F.when(fate == 0, F.shiftright(F.xxhash64(*ENDS), 38))).alias("sum"),
     ]

@@ -12,7 +12,7 @@ OWN_USER_BYTES = 1100
 KNOWN_USER_BYTES = 330  # a user whose rows the block receives
 
 _MOST_ENTRIES = 1 << 30  # entries are numbered in int32
-_SHUFFLE_OVERHEAD = 1.5  # a shuffled block arrives in pieces, and is copied once to join them
+_SHUFFLE_OVERHEAD = 1.1  # a shuffled block arrives in pieces, and is copied once to join them
 
 
 def block_bytes(users: int, edges: int, id_bytes: int, blocks: int) -> float:

@@ -56,7 +56,19 @@ def executor_of(spark: SparkSession) -> Executor:
     factor = float(setting("spark.executor.memoryOverheadFactor", "0.1"))
     overhead = max(int(factor * _bytes(setting("spark.executor.memory", "1g"))), 384 * _MIB)
     given = setting("spark.executor.pyspark.memory") or setting("spark.executor.memoryOverhead")
-    return Executor(int(setting("spark.executor.cores", "1")), _bytes(given) if given else overhead)
+    return Executor(
+        int(setting("spark.executor.cores") or _cores_granted(spark)),
+        _bytes(given) if given else overhead,
+    )
+
+
+def _cores_granted(spark: SparkSession) -> int:
+    """Unless told otherwise, a standalone cluster gives an executor all of its worker's cores."""
+    context = spark.sparkContext
+    if not (context.master or "").startswith("spark://"):
+        return 1
+    executors = len(context._jsc.statusTracker().getExecutorInfos()) - 1  # the driver is listed too
+    return -(-context.defaultParallelism // max(executors, 1))
 
 
 def _bytes(size: str) -> int:
