@@ -67,8 +67,8 @@ def _cores_granted(spark: SparkSession) -> int:
     context = spark.sparkContext
     if not (context.master or "").startswith("spark://"):
         return 1
-    executors = len(context._jsc.statusTracker().getExecutorInfos()) - 1  # the driver is listed too
-    return -(-context.defaultParallelism // max(executors, 1))
+    executors = context._jsc.sc().getExecutorMemoryStatus().size() - 1  # the driver is listed too
+    return int(-(-context.defaultParallelism // max(executors, 1)))
 
 
 def _bytes(size: str) -> int:
