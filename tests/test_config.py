@@ -24,6 +24,7 @@ def test_options_win_and_paths_start_from_the_file(tmp_path):
     [
         ("lables = 'x'", "no setting 'lables'. Did you mean 'labels'"),
         ("k = 0", "k is 0"),
+        ("edges = 'e.csv'\naudience = true", "Give --labels too"),
         ("k = ", "cannot be read"),
         ("", "--edges is required"),
     ],

@@ -163,6 +163,12 @@ class RunJob(Predicts, DimensionsJob):
 
     labels: str | None = _place("TABLE", None, "Rows of user_id and label.")  # type: ignore[assignment]
 
+    @model_validator(mode="after")
+    def _has_labels_to_use(self) -> Self:
+        if self.labels is None and (self.audience or self.candidates):
+            raise ValueError("--audience and --candidates need labels. Give --labels too.")
+        return self
+
 
 class EvaluateJob(Evaluation, ReadsLabels, BuildsOnDimensions):
     """Measure the model beside simple baselines, on held-out users."""

@@ -22,6 +22,10 @@ def test_two_teams_share_one_folder_and_leave_it_unchanged(published, tmp_path):
         )
         found = read(tmp_path / str(step), "predictions")
         assert (found.predicted == (found.user_id % step == 0)).mean() > 0.95
+    inside = published / "mine"
+    assert "lies inside" in fail(
+        "classify", labels=labels(tmp_path, rows), from_=published, out=inside
+    )
     assert fingerprint(published) == before
 
 

@@ -35,6 +35,7 @@ def edges_in(spark, tmp_path):
         ["Follows from March to May,\n,\nTarget,Source\n2,1\n4,3\n"],
         ["Export of 2026\n\nfollower\tfollowee\tsince\n1\t2\tMay\n3\t4\t\n"],
         ["# Directed graph\n# FromNodeId\tToNodeId\n1\t2\n3\t4\n"],
+        ['\ufeffsrc,dst,note\r\n1,2,"met at\r\nschool, twice"\r\n,,\r\n3,4,\r\n'],
         ["1  2\n 3 4 \n"],
         ["\ufeff1,2\n3,4\n"],
         ['"src", "dst"\n"1", "2"\n 3 , 4\n'],

@@ -48,6 +48,10 @@ def read_users(run: Run, settings: ReadsUsers, option: str) -> DataFrame | None:
 def read_dimensions(run: Run, settings: BuildsOnDimensions) -> tuple[Dimensions, Warehouse, State]:
     """The current dimensions in --from, or else in --out."""
     home = Warehouse(Place.at(run.spark, settings.source)) if settings.source else run.warehouse
+    if home.root != run.warehouse.root and home.root.holds(run.warehouse.root):
+        raise CoterieError(
+            f"--out lies inside {home.root}, which must not change. Move it outside."
+        )
     state = home.state("dimensions") if settings.source else run.earlier("dimensions")
     if state is None:
         raise CoterieError(

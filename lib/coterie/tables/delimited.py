@@ -20,6 +20,7 @@ SEPARATORS = (",", "\t", ";", "|", " ")
 
 _COMMENT = ("#", "%")
 _NUMBER = re.compile(r"-?\d*\.?\d+(?:[eE][-+]?\d+)?")
+_NUMBER_OR_TIME = re.compile(r"[-+\d.,:/ eETZ]+")
 
 
 class Dialect(NamedTuple):
@@ -29,6 +30,9 @@ class Dialect(NamedTuple):
     above: list[str]  # titles and comments before the header or the first row
     sample: list[list[str]]
 
+    def values(self, place: int) -> list[str]:
+        return [row[place] for row in self.sample if place < len(row) and row[place]]
+
 
 def read_delimited(
     spark: SparkSession, pattern: str, roles: Sequence[Role], no_header: bool, origin: str
@@ -37,7 +41,8 @@ def read_delimited(
     lines = spark.read.text(pattern)
     head = [row[0] for row in lines.select(F.substring("value", 1, 1 << 16)).take(HEAD_LINES)]
     dialect = find_dialect(head, roles, no_header, origin)
-    width = len(dialect.names)
+    width, needed = len(dialect.names), locate(dialect.names, roles, origin)
+    id_places = {place for place, role in zip(needed, roles, strict=True) if role.is_id}
     names = [f"_{i}" for i in range(width + 1)]  # one more, to catch rows that are too wide
     if dialect.separator == " ":
         parts = F.split(F.btrim(F.col("value"), F.lit(" \t\ufeff")), r"\s+")
@@ -49,6 +54,8 @@ def read_delimited(
             schema=", ".join(f"{name} string" for name in names),
             sep=dialect.separator,
             escape='"',
+            # Only prose holds line breaks, and allowing for them costs a file its parallel read.
+            multiLine=any(_may_be_prose(i, dialect) for i in set(range(width)) - id_places),
             ignoreLeadingWhiteSpace=True,
             ignoreTrailingWhiteSpace=True,
         )
@@ -64,7 +71,6 @@ def read_delimited(
         .when(cells[width].isNotNull(), too_wide)
         .otherwise(True)
     )
-    needed = locate(dialect.names, roles, origin)
     return rows.where(is_data).select(
         [
             (cell if i in needed else _typed(cell, i, dialect)).alias(name or f"_c{i}")
@@ -148,8 +154,13 @@ def _is_furniture(
     return found | F.when(among, F.when(in_place, True).otherwise(reordered)).otherwise(False)
 
 
+def _may_be_prose(place: int, dialect: Dialect) -> bool:
+    values = dialect.values(place)
+    return not values or not all(_NUMBER_OR_TIME.fullmatch(value) for value in values)
+
+
 def _typed(cell: Column, place: int, dialect: Dialect) -> Column:
     """Other columns matter only to --where, which should compare numbers as numbers."""
-    values = [row[place] for row in dialect.sample if place < len(row) and row[place]]
+    values = dialect.values(place)
     numeric = values and all(_NUMBER.fullmatch(value) for value in values)
     return cell.cast("decimal(38,18)") if numeric else cell
