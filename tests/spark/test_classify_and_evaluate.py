@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from coterie.classify import sampling
@@ -58,7 +60,9 @@ def test_many_labelled_users_are_sampled(published, tmp_path, monkeypatch):
     assert rare.probability.mean() == pytest.approx(0.25, abs=0.03)
 
 
-def test_evaluate_runs_every_baseline(warehouse, labels_file):
+def test_evaluate_runs_every_baseline_on_tables_of_any_age(warehouse, labels_file):
+    for commit in warehouse.glob("*/_delta_log/*.json"):
+        os.utime(commit, (1.6e9, 1.6e9))  # older than Delta lets time travel go
     printed = succeed("evaluate", labels=labels_file, out=warehouse, shares=0.5, splits=2)
     scores = overall(warehouse, "micro_f1")
     assert set(scores.index) == {"coterie", "paper", "modmax", "wvrn", "degree", "majority"}

@@ -57,7 +57,8 @@ def test_gzip(edges_in):
         ("9223372036854775807,-9223372036854775808", (2**63 - 1, -(2**63))),
         ("9223372036854775808,1", (str(2**63), "1")),
         ('"Li, ""Jo""",#zoë', ('Li, "Jo"', "#zoë")),
-        ("null,NA", ("null", "NA")),
+        ("null,ann", ("null", "ann")),
+        ("10.0.0.1,10.100.100.100", ("10.0.0.1", "10.100.100.100")),
     ],
 )
 def test_ids_stay_as_written(edges_in, text, pair):
@@ -74,6 +75,10 @@ def test_names_need_a_word_on_the_header(edges_in):
         (["ann,bob\nbob,cy\n"], "pass --no-header"),
         (["src,dst\n1,2\n", "dst,src\n4,3\n"], "different orders"),
         (["src,dst\nLi, Jo,ann\n"], "more than 2 cells: 'Li,Jo,ann'"),
+        (["src,dst\n1.0,2\n"], "'1.0' among integers"),
+        (["src;dst\n1;2\n1.204;2\n"], "'1.204' among integers"),
+        (["src,dst\n1,2\n3,NaN\n"], "'NaN' among integers"),
+        (["src,dst\n1,2\n#REF!,2\n"], "'#REF!' among integers"),
         (["src,SRC,dst\n1,2,3\n"], "more than one column 'src'"),
         (["src,dst\n1,2\n".encode("utf-16")], "not UTF-8"),
         (["src,dst\nzoë,ann\n".encode("latin-1")], "not UTF-8"),

@@ -51,11 +51,12 @@ def take_labels(
     excluded: DataFrame | None = None,
     spelt_as: Sequence[str] = (),
 ) -> Labels:
-    """Labels that differ only in case or in spaces around them are one, spelt as most often."""
+    """Labels that differ only in case or in spacing are one, spelt as most often."""
     if rows.schema["label"].dataType.typeName() in ("array", "map", "struct"):
         raise CoterieError(f"Column 'label' of {origin} is nested. Give one row for each label.")
     user = ids.intact(ids.exact(rows, "user_id", origin).cast("string"), origin)
-    label = ids.intact(F.nullif(F.trim(F.col("label").cast("string")), F.lit("")), origin)
+    label = F.trim(F.regexp_replace(F.col("label").cast("string"), r"[\s\u00a0]+", " "))
+    label = ids.intact(F.nullif(label, F.lit("")), origin)
     no_user = refuse(
         f"{origin} gives the label '", label, "' to an empty id. Fill it in or drop it."
     )

@@ -73,6 +73,11 @@ def take_in(
             f"{origin} has no edges{f' left ({why})' if why else ''}. It needs at least one row "
             "of two different users, in src and dst."
         )
+    if is_text and tally["spoilt"] and not tally["has_names"]:
+        raise CoterieError(
+            f"{origin} has the id {tally['spoilt']!r} among integers, which looks like a formatted "
+            "or missing number. Export plain integers; or, if the id is right, use Parquet."
+        )
 
     def restored(end: str) -> Column:
         number, text = F.col(f"{end}_number"), F.col(f"{end}_text")
@@ -115,7 +120,12 @@ def _with_fate(rows: DataFrame, origin: str, excluded: DataFrame | None) -> Data
 def _tallies() -> list[Column]:
     fate = F.col("fate")
     text_bytes = [F.coalesce(F.octet_length(f"{end}_text"), F.lit(0)) for end in ENDS]
+    texts = F.array_compact(F.array(*(f"{end}_text" for end in ENDS)))
+    has_text = text_bytes[0] + text_bytes[1] > 0
+    spoilt = F.when(has_text, F.filter(texts, ids.is_spoilt_integer))
     return [
+        F.min(F.array_min(spoilt)).alias("spoilt"),
+        F.bool_or(has_text & (F.size(spoilt) < F.size(texts))).alias("has_names"),
         F.count("*").alias("rows"),
         *(F.count_if(fate == i + 1).alias(name) for i, name in enumerate(_DROPPED)),
         F.sum(text_bytes[0] + text_bytes[1]).alias("text"),

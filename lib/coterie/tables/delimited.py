@@ -42,7 +42,6 @@ def read_delimited(
     head = [row[0] for row in lines.select(F.substring("value", 1, 1 << 16)).take(HEAD_LINES)]
     dialect = find_dialect(head, roles, no_header, origin)
     width, needed = len(dialect.names), locate(dialect.names, roles, origin)
-    id_places = {place for place, role in zip(needed, roles, strict=True) if role.is_id}
     names = [f"_{i}" for i in range(width + 1)]  # one more, to catch rows that are too wide
     if dialect.separator == " ":
         parts = F.split(F.btrim(F.col("value"), F.lit(" \t\ufeff")), r"\s+")
@@ -55,7 +54,7 @@ def read_delimited(
             sep=dialect.separator,
             escape='"',
             # Only prose holds line breaks, and allowing for them costs a file its parallel read.
-            multiLine=any(_may_be_prose(i, dialect) for i in set(range(width)) - id_places),
+            multiLine=any(_may_be_prose(i, dialect) for i in range(width) if i not in needed),
             ignoreLeadingWhiteSpace=True,
             ignoreTrailingWhiteSpace=True,
         )

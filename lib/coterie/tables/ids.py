@@ -11,6 +11,10 @@ LONGEST = 1000
 
 _INTEGER = r"^(?:0|-?[1-9][0-9]{0,18})\z"
 _RUINED = r"^[0-9][.,][0-9]+E\+[0-9]+\z"
+_SPOILT = (
+    r"^(?:-?[0-9]+\.0|-?[0-9]{1,3}(?:[., \u00a0\u202f][0-9]{3})+"
+    r"|(?i:nan|n/?a|null|none|-?inf(?:inity)?)|\\N|#N/A|#[A-Z/0]+[!?])\z"
+)
 
 
 def exact(rows: DataFrame, name: str, origin: str) -> Column:
@@ -42,6 +46,11 @@ def intact(text: Column, origin: str) -> Column:
         .when(F.octet_length(text) > LONGEST, refuse(f"{origin} holds ", text[0:40], length))
         .otherwise(text)
     )
+
+
+def is_spoilt_integer(text: Column) -> Column:
+    """What exporting tools make of an integer, or of a missing one: 12.0, 1,204, NaN, #REF!."""
+    return text.rlike(_SPOILT)
 
 
 def like(ids: Column, kind: T.DataType) -> Column:
