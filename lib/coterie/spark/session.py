@@ -29,6 +29,8 @@ EVERYWHERE = DELTA | {
     # Recording where each Column was made costs several calls to the JVM apiece.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
     "spark.databricks.delta.snapshotPartitions": "1",
+    # Statistics nearly double a write, and rows in hash order let no reader skip a file by them.
+    "spark.databricks.delta.stats.collect": "false",
 }
 LOCAL = {
     "spark.driver.host": "127.0.0.1",

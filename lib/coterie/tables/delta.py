@@ -28,8 +28,6 @@ def write(table: Place, rows: DataFrame, append: bool = False) -> int:
     options = {"mergeSchema" if append else "overwriteSchema": "true"}
     # Some platforms turn this on by default, which shuts out readers of protocol 1.
     options["delta.enableDeletionVectors"] = "false"
-    # Rows are in hash order, so no reader could skip a file by statistics, and they are costly.
-    options["delta.dataSkippingNumIndexedCols"] = "0"
     mode = "append" if append else "overwrite"
     rows.write.options(**options).save(table.uri, format="delta", mode=mode)
     return latest_version(table)
