@@ -3,6 +3,7 @@
 On a large graph every neighbour's row is a cache miss. Fetched ahead, the misses overlap.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -17,9 +18,7 @@ _LINE = 64
 _READ, _INTO_EVERY_CACHE, _DATA = 0, 3, 1
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any, lines: Any) -> Any:
-    """Fetch `lines` cache lines from `array[index]` on. An address out of bounds is harmless."""
+def _emit(_: Any, array: Any, index: Any, lines: Any) -> Any:
     if not isinstance(lines, types.IntegerLiteral):
         return None
 
@@ -34,3 +33,7 @@ def prefetch(_: Any, array: Any, index: Any, lines: Any) -> Any:
             builder.call(function, [builder.gep(first, [cgutils.intp_t(_LINE * line)]), *hints])
 
     return types.void(array, index, lines), generate
+
+
+prefetch: Callable[..., None] = intrinsic(_emit)
+"""(array, index, lines): fetch so many cache lines from `array[index]` on, in bounds or not."""

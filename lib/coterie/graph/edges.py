@@ -129,6 +129,8 @@ def _tallies() -> list[Column]:
         F.count("*").alias("rows"),
         *(F.count_if(fate == i + 1).alias(name) for i, name in enumerate(_DROPPED)),
         F.sum(text_bytes[0] + text_bytes[1]).alias("text"),
-        F.hll_sketch_estimate(F.hll_union(*map(F.hll_sketch_agg, ENDS))).alias("users"),
+        F.hll_sketch_estimate(F.hll_union(F.hll_sketch_agg("src"), F.hll_sketch_agg("dst"))).alias(
+            "users"
+        ),
         F.sum(F.when(fate == 0, F.shiftright(F.xxhash64(*ENDS), 38))).alias("sum"),
     ]

@@ -200,7 +200,7 @@ def _sum_features(
     for user in range(first, stop):
         own, count = features[offset + user], 0
         for entry in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
-            coming = min(np.int64(entry) + 2 * AHEAD, len(neighbours) - 1)
+            coming = min(int(np.int64(entry)) + 2 * AHEAD, len(neighbours) - 1)
             prefetch(assigned, of_entry[coming], 1)
             prefetch(features, neighbours[coming], 1)
             choice = assigned[np.uint32(of_entry[entry])]

@@ -151,7 +151,7 @@ def _multiply(
             total[column] = parts[0] * around + parts[1] * here + parts[2] * past
         for column in range(COLUMNS):
             largest = max(largest, abs(total[column]))
-        scale, out, squares = largest / np.float32(127), smoothed[user], 0
+        scale, out, squares = largest / np.float32(127), smoothed[user], np.int64(0)
         out["scale"] = scale
         weight = scale / size * degrees[offset + user] * _FIXED_POINT
         for column in range(COLUMNS):
