@@ -19,7 +19,9 @@ def test_the_demo_publishes_every_table_for_delta_rs(spark, tmp_path):
         table = DeltaTable(tmp_path / name)
         assert table.protocol().min_reader_version == 1 and len(read(tmp_path, name))
         assert {f.name: f.metadata["comment"] for f in table.schema().fields} == comments
-    scores = read(tmp_path, "metrics").query("metric == 'micro_f1'").set_index("method")["mean"]
+    overall = read(tmp_path, "metrics").query("label.isna()")
+    assert overall.query("metric == 'calibration_error'")["mean"].max() < 0.2
+    scores = overall.query("metric == 'micro_f1'").set_index("method")["mean"]
     assert scores["coterie"] > scores["majority"] + 0.2
     assert not (tmp_path / "_state" / "scratch").exists()
 

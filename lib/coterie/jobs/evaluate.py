@@ -17,7 +17,7 @@ _HEADINGS = {
     "recall_at_top": "Recall in top",
     "r_precision": "R-precision",
     "average_precision": "Average precision",
-    "calibration_error": "Calibration error",
+    "calibration_error": "Calib. error",
 }
 
 

@@ -96,12 +96,19 @@ def _votes(
         rows = adjacency[places[test]]
         return Verdict(rows[:, places[train]] @ known.truth[train] / rows.sum(axis=1)[:, None])
 
-    def votes(given: Ints, asked: Ints) -> Floats:
+    examples = known.at(train)
+
+    def votes(given: Ints, asked: Ints) -> tuple[Floats, Floats]:
+        """Beliefs, and the same for calibrating: they barely leave each label's base rate."""
         beliefs = relational.neighbour_votes(adjacency, places[given], known.truth[given])
-        return np.asarray(2 * beliefs[places[asked]] - 1)
+        unknown, found = np.delete(beliefs, places[given], axis=0), beliefs[places[asked]]
+        if examples.exclusive:
+            return found, found
+        return found, (found - unknown.mean(axis=0)) / np.maximum(unknown.std(axis=0), 1e-6)
 
     def learner(given: Ints, asked: Ints) -> Iterator[Floats]:
-        yield votes(train[given], train[asked])
+        yield votes(train[given], train[asked])[1]
 
-    _, calibration = validate(learner, known.at(train), trial.seed)
-    return Verdict.of(votes(train, test), calibration)
+    _, calibration = validate(learner, examples, trial.seed)
+    beliefs, spread = votes(train, test)
+    return Verdict.of(spread, calibration)._replace(scores=beliefs)
