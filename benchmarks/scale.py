@@ -12,7 +12,8 @@ from pathlib import Path
 import click
 import numpy as np
 import pandas as pd
-from deltalake import DeltaTable
+import pyarrow as pa
+from deltalake import DeltaTable, QueryBuilder
 from watch import watch
 
 from coterie import get_session
@@ -79,7 +80,8 @@ def race(graph: Path, peers: tuple[str, ...], patience: int) -> None:
 
 
 def published_scores(out: Path) -> pd.DataFrame:
-    rows = DeltaTable(out / "predictions").to_pyarrow_table(columns=["user_id", "label", "score"])
+    tables = QueryBuilder().register("p", DeltaTable(out / "predictions"))
+    rows = pa.table(tables.execute("SELECT user_id, label, score FROM p").read_all())
     return rows.to_pandas().pivot(index="user_id", columns="label", values="score")
 
 
