@@ -8,13 +8,14 @@ from pyspark.sql import DataFrame
 from coterie.api.dimensions import SocialDimensionsModel
 from coterie.api.params import Configured
 from coterie.classify.kernels import model as kernels
-from coterie.classify.labels import keyed_as, take_labels, take_users
+from coterie.classify.labels import take_labels, take_users
 from coterie.classify.stage import fit_classifier, load_model, save_model, score_users
 from coterie.errors import CoterieError
 from coterie.journal import Journal
 from coterie.settings import Training
 from coterie.spark.faults import plain_errors
 from coterie.tables.columns import LABEL, USER, with_roles
+from coterie.tables.ids import keyed_as
 from coterie.tables.storage import Place
 
 

@@ -24,7 +24,7 @@ class Labels(NamedTuple):
     has_negatives: bool  # some user is listed as having no label
 
     def keyed_as(self, id_type: DataType) -> DataFrame:
-        return keyed_as(self.rows, id_type)
+        return ids.keyed_as(self.rows, id_type)
 
     def matches_nobody(self) -> CoterieError:
         examples = ", ".join(repr(row[0]) for row in self.rows.select("user_id").take(3))
@@ -32,10 +32,6 @@ class Labels(NamedTuple):
             f"None of the users in {self.origin} is in the graph (it has {examples}). Use the "
             "same ids as the edges: 007 is not 7, and Ann is not ann."
         )
-
-
-def keyed_as(users: DataFrame, id_type: DataType) -> DataFrame:
-    return users.withColumn("user_id", ids.like(F.col("user_id"), id_type))
 
 
 def take_users(rows: DataFrame, origin: str) -> DataFrame:

@@ -5,7 +5,6 @@ from functools import partial
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from coterie.arrays.packing import pack, unpack
 from coterie.classify.kernels.features import MOST_WEIGHTS, Layout
 from coterie.classify.kernels.model import Model, predict, shortlist_audiences, train
 from coterie.classify.labels import Labels
@@ -80,8 +79,8 @@ def score_users(model: Model, profiles: DataFrame, known: DataFrame, top: int) -
 
 
 def save_model(model: Model, folder: Place) -> None:
-    (folder / "model.arrow").write_bytes(pack(model.to_parcel()).to_pybytes())
+    (folder / "model.arrow").write_parcel(model.to_parcel())
 
 
 def load_model(folder: Place) -> Model:
-    return Model.from_parcel(unpack((folder / "model.arrow").read_bytes()))
+    return Model.from_parcel((folder / "model.arrow").read_parcel())

@@ -10,7 +10,6 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, StructType
 
 from coterie import __version__
-from coterie.arrays.packing import pack, unpack
 from coterie.dimensions.kernels.profiles import list_weights
 from coterie.dimensions.kernels.program import Recipe, find_dimensions
 from coterie.dimensions.kernels.space import Space
@@ -37,7 +36,7 @@ class Dimensions:
     def without(self, users: DataFrame | None) -> "Dimensions":
         if users is None:
             return self
-        listed = users.select(ids.like(users["user_id"], self.id_type).alias("user_id"))
+        listed = ids.keyed_as(users, self.id_type)
         return Dimensions(self.space, self.profiles.join(listed, "user_id", "left_anti"))
 
     def user_dimensions(self) -> DataFrame:
@@ -57,12 +56,12 @@ class Dimensions:
 
     def save(self, folder: Place) -> "Dimensions":
         """Store the state, and return the same dimensions as read from there."""
-        (folder / "space.arrow").write_bytes(pack(vars(self.space)).to_pybytes())
+        (folder / "space.arrow").write_parcel(vars(self.space))
         return Dimensions(self.space, Scratch(folder).keep("profiles", self.profiles))
 
     @staticmethod
     def load(folder: Place) -> "Dimensions":
-        space = Space(**unpack((folder / "space.arrow").read_bytes()))
+        space = Space(**(folder / "space.arrow").read_parcel())
         id_type = "long" if pa.types.is_integer(space.landmarks.type) else "string"
         reader = folder.spark.read.schema(_profile_schema(id_type))
         return Dimensions(space, reader.parquet((folder / "profiles").pattern))

@@ -1,10 +1,11 @@
 """Checks that keep an accident from replacing good tables."""
 
-from coterie.classify.labels import Labels, keyed_as
+from coterie.classify.labels import Labels
 from coterie.dimensions.stage import Dimensions
 from coterie.errors import CoterieError
 from coterie.graph.edges import Edges
 from coterie.jobs.publishing import Run
+from coterie.tables.ids import keyed_as
 
 _REMEDY = "Nothing was published. Check the input; if it is right, pass --replace."
 

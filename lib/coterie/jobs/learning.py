@@ -2,7 +2,7 @@
 
 from pyspark.sql import DataFrame
 
-from coterie.classify.labels import Labels, keyed_as
+from coterie.classify.labels import Labels
 from coterie.classify.stage import fit_classifier, save_model, score_users
 from coterie.dimensions.stage import Dimensions, fit_dimensions
 from coterie.errors import CoterieError
@@ -10,6 +10,7 @@ from coterie.graph.edges import Edges
 from coterie.jobs import guards, inputs
 from coterie.jobs.publishing import Run
 from coterie.settings import ClassifyJob, Clustering, DimensionsJob, RunJob, Training
+from coterie.tables.ids import keyed_as
 
 
 def dimensions(run: Run, settings: DimensionsJob) -> None:

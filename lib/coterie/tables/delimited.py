@@ -66,7 +66,7 @@ def read_delimited(
         "'. Put quotes around values that hold the separator.",
     )
     is_data = (
-        F.when(_is_furniture(cells, dialect, roles, origin), False)
+        F.when(_is_furniture(cells, dialect, needed, origin), False)
         .when(cells[width].isNotNull(), too_wide)
         .otherwise(True)
     )
@@ -82,10 +82,10 @@ def find_dialect(head: list[str], roles: Sequence[Role], no_header: bool, origin
     lines = [line for line in (line.strip("\ufeff") for line in head) if line.strip(" \t,;|")]
     if any("\0" in line for line in lines):
         raise CoterieError(f"{origin} is not UTF-8 text, Parquet or Delta. Save it as CSV UTF-8.")
+    rows = {separator: [_split(line, separator) for line in lines] for separator in SEPARATORS}
     for at, line in enumerate(lines):
         for separator in SEPARATORS:
-            names = _split(line, separator)
-            below = [_split(line, separator) for line in lines[at + 1 :]]
+            names, *below = rows[separator][at:]
             # Prose may hold the columns' names too, but the rows below it do not line up.
             lines_up = separator != " " or not below or len(below[0]) == len(names)
             is_header = lines_up and line.strip()[0] not in _COMMENT
@@ -130,9 +130,7 @@ def _split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _is_furniture(
-    cells: list[Column], dialect: Dialect, roles: Sequence[Role], origin: str
-) -> Column:
+def _is_furniture(cells: list[Column], dialect: Dialect, places: list[int], origin: str) -> Column:
     """Whether a row is a title, a comment, or the header, which each part may repeat."""
     found = F.lit(False)
     for line in dialect.above:
@@ -143,7 +141,6 @@ def _is_furniture(
         found |= reduce(and_, same)
     if not dialect.has_header:
         found |= F.coalesce(cells[0].startswith("#") | cells[0].startswith("%"), F.lit(False))
-    places = locate(dialect.names, roles, origin)
     header = [name.lower() for name in dialect.names if name]
     in_place = reduce(and_, [F.lower(cells[i]) == dialect.names[i].lower() for i in places])
     among = reduce(and_, [F.lower(cells[i]).isin(header) for i in places])

@@ -59,5 +59,9 @@ def like(ids: Column, kind: T.DataType) -> Column:
     return text if isinstance(kind, T.StringType) else as_integer(text)
 
 
+def keyed_as(users: DataFrame, id_type: T.DataType) -> DataFrame:
+    return users.withColumn("user_id", like(F.col("user_id"), id_type))
+
+
 def _holds(origin: str, text: Column, fault: str) -> Column:
     return refuse(f"{origin} holds the value '", text, f"', {fault}")

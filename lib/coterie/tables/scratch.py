@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pyspark.sql import DataFrame
 
 from coterie.arrays import cells
-from coterie.arrays.packing import Parcel, pack, unpack
+from coterie.arrays.packing import Parcel
 from coterie.tables.storage import Place
 
 # Cells are megabytes each. By default Parquet would buffer, index and read thousands at a time.
@@ -45,9 +45,9 @@ class Scratch:
         """What `compute` returns, or what it returned in an earlier attempt."""
         note = self.folder / f"{name}.done"
         if note.exists():
-            return unpack(note.read_bytes())
+            return note.read_parcel()
         parcel = compute()
-        note.write_bytes(pack(parcel).to_pybytes())
+        note.write_parcel(parcel)
         return parcel
 
     def drop(self, name: str) -> None:

@@ -27,10 +27,6 @@ class Source(NamedTuple):
     is_text: bool = False  # if so, the types of its ids are not known
     version: int | None = None  # of a Delta table
 
-    @staticmethod
-    def of(rows: DataFrame, roles: Sequence[Role], origin: str) -> "Source":
-        return Source(with_roles(rows, roles, origin), origin)
-
 
 def open_source(
     spark: SparkSession, name: str, roles: Sequence[Role], no_header: bool = False

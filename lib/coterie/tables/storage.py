@@ -7,6 +7,8 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
+from coterie.arrays.packing import Parcel, pack, unpack
+
 
 @dataclass(frozen=True)
 class Place:
@@ -73,6 +75,12 @@ class Place:
         self.delete()
         if not self._system.rename(draft, self._path):
             raise OSError(f"{self} could not be written")
+
+    def read_parcel(self) -> Parcel:
+        return unpack(self.read_bytes())
+
+    def write_parcel(self, parcel: Parcel) -> None:
+        self.write_bytes(pack(parcel).to_pybytes())
 
     def read_json(self) -> Any:
         return json.loads(self.read_bytes())
