@@ -93,8 +93,8 @@ def main(file: str) -> None:
     )
     points, times = instances(edges), []
     with using_threads(os.cpu_count() or 1):
-        ten_rounds(MemoryExchange(edges), [])
-        ten_rounds(MemoryExchange(edges), times)
+        ten_rounds(MemoryExchange({"edges": edges}), [])
+        ten_rounds(MemoryExchange({"edges": edges}), times)
     ours, theirs = np.mean(times[2:]), sklearn_round(points)
     print(f"{points.shape[0]:,} edges, k = {K}")
     print(

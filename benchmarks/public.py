@@ -33,7 +33,7 @@ class Fitted(NamedTuple):
 def fit(folder: Path, **recipe: Any) -> Fitted:
     edges = csv.read_csv(folder / "edges.csv").select(["src", "dst"])
     edges = edges.filter(pc.field("src") != pc.field("dst"))
-    exchange = MemoryExchange(edges)
+    exchange = MemoryExchange({"edges": edges})
     space = Space(**find_dimensions(exchange, Recipe(**recipe)))
     profiles = pa.concat_tables(exchange.tables["profiles"])
     as_text = csv.ConvertOptions(column_types={"label": pa.string()})

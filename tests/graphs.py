@@ -39,9 +39,15 @@ def weights_of(profiles):
 
 def fit(edges, blocks=1, threads=1, **recipe):
     """The space, and the tables of edges and profiles in sorted order."""
-    exchange = MemoryExchange(edges, blocks)
+    exchange = MemoryExchange({"edges": edges}, blocks)
     with using_threads(threads):
         space = Space(**find_dimensions(exchange, Recipe(**recipe)))
     tables = {name: pa.concat_tables(parts) for name, parts in exchange.tables.items()}
     by_ends = [("src", "ascending"), ("dst", "ascending")]
     return space, tables["edges"].sort_by(by_ends), tables["profiles"].sort_by("user_id")
+
+
+def cliques_around(ego, *groups):
+    """The ego follows everyone, and each group's members follow each other."""
+    follows = [(ego, member) for member in sorted({m for group in groups for m in group})]
+    return follows + [(a, b) for group in groups for a in group for b in group if a != b]

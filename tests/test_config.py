@@ -4,7 +4,7 @@ import pytest
 
 from coterie import CoterieError
 from coterie.config import gather
-from coterie.settings import ClassifyJob, EvaluateJob, RunJob
+from coterie.options import ClassifyJob, EvaluateJob, RunJob
 from coterie.spark import jars
 
 CONF = Path(__file__).parent.parent / "conf"

@@ -32,7 +32,18 @@ def fail(job, **options):
 def read(out, name):
     """A table's rows, sorted."""
     rows = DeltaTable(out / name).to_pyarrow_table().to_pandas()
-    keys = ["sequence", "src", "dst", "user_id", "dimension", "method", "label", "metric"]
+    keys = [
+        "sequence",
+        "ego",
+        "circle",
+        "src",
+        "dst",
+        "user_id",
+        "dimension",
+        "method",
+        "label",
+        "metric",
+    ]
     return rows.sort_values([key for key in keys if key in rows], ignore_index=True)
 
 

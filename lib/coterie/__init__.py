@@ -13,6 +13,9 @@ _HOMES = {
     "SocialDimensionsModel": "coterie.api.dimensions",
     "LabelClassifier": "coterie.api.classifier",
     "LabelClassifierModel": "coterie.api.classifier",
+    "CircleFinder": "coterie.api.circles",
+    "CircleTagger": "coterie.api.circles",
+    "CircleTaggerModel": "coterie.api.circles",
     "get_session": "coterie.spark.session",
 }
 __all__ = ["CoterieError", *_HOMES]

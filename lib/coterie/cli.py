@@ -4,6 +4,7 @@ import logging
 import pkgutil
 import shutil
 import sys
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -14,14 +15,16 @@ from coterie import __version__
 from coterie.config import gather
 from coterie.errors import CoterieError
 from coterie.journal import log
-from coterie.settings import JOBS, Job
+from coterie.options import JOBS, Job
 
 _WORK = {
     "demo": "coterie.jobs.demo:demo",
-    "run": "coterie.jobs.learning:run_all",
+    "run": "coterie.jobs.chain:run_all",
     "dimensions": "coterie.jobs.learning:dimensions",
     "classify": "coterie.jobs.learning:classify",
     "evaluate": "coterie.jobs.evaluate:evaluate",
+    "circles": "coterie.jobs.circles:circles",
+    "tag": "coterie.jobs.circles:tag",
 }
 _BRIEF_BYTES = 40 << 20
 """A run on less input than this ends before the JVM's optimising compiler would pay off."""
@@ -58,6 +61,7 @@ def copy_jars(folder: Path) -> None:
 
 
 def _perform(job: str, settings: Job) -> None:
+    from coterie.jobs.inputs import read_excluded
     from coterie.jobs.publishing import running
     from coterie.jobs.summary import print_summary
     from coterie.spark.session import get_session, require_delta
@@ -65,6 +69,7 @@ def _perform(job: str, settings: Job) -> None:
     spark = get_session(verbose=settings.verbose, brief=_is_brief(settings))
     require_delta(spark)
     with running(spark, job, settings) as run:
+        read_excluded(run)
         pkgutil.resolve_name(_WORK[job])(run, settings)
     print_summary(run)
 
@@ -72,14 +77,12 @@ def _perform(job: str, settings: Job) -> None:
 def _is_brief(settings: Job) -> bool:
     if users := getattr(settings, "users", 0):
         return bool(users < 200_000)
-    path = Path(
-        getattr(settings, "edges", None) or getattr(settings, "source", None) or settings.out
-    )
-    files = [path, *path.rglob("*")]
-    return path.exists() and sum(f.stat().st_size for f in files if f.is_file()) < _BRIEF_BYTES
+    path = Path(getattr(settings, "edges", None) or getattr(settings, "home", None) or settings.out)
+    sizes = (file.stat().st_size for file in chain([path], path.rglob("*")) if file.is_file())
+    return path.exists() and all(total < _BRIEF_BYTES for total in accumulate(sizes))
 
 
-def _option(name: str, field: FieldInfo) -> click.Option:
+def _option(name: str, field: FieldInfo, is_needed: bool) -> click.Option:
     """Values stay text, for the settings to check as they check a config's."""
     flag, text = f"--{name.replace('_', '-')}", field.description or ""
     if field.annotation is bool:
@@ -88,7 +91,7 @@ def _option(name: str, field: FieldInfo) -> click.Option:
     shown = str(extra["place"]) if isinstance(extra, dict) else name.rsplit("_")[-1].upper()
     if get_origin(field.annotation) is Literal:
         shown = "|".join(get_args(field.annotation))
-    if field.is_required():
+    if field.is_required() or is_needed:
         text += " Required."
     elif (default := field.default) is not None:
         text += f" Default: {','.join(map(str, default)) if type(default) is tuple else default}."
@@ -105,7 +108,10 @@ def _command(job: str, kind: type[Job]) -> click.Command:
                 raise
             raise click.ClickException(str(error)) from None
 
-    options = [_option(field.alias or name, field) for name, field in kind.model_fields.items()]
+    options = [
+        _option(field.alias or name, field, name in kind.needs)
+        for name, field in kind.model_fields.items()
+    ]
     options.sort(key=lambda option: not str(option.help).endswith("Required."))
     config = click.Option(
         ["--config"], type=Path, metavar="FILE", help="A TOML file of these options; options win."

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from coterie.errors import CoterieError
-from coterie.settings import JOBS, Job, unknown_setting
+from coterie.options import JOBS, Job
+from coterie.settings import unknown_setting
 
 J = TypeVar("J", bound=Job)
 

@@ -63,7 +63,7 @@ def test_results_ignore_row_order_blocks_and_threads(recipe, id_type):
 
 def test_a_hub_reads_a_sample_but_keeps_every_edge():
     star = [(0, fan) for fan in range(1, 3000)] + pairs(planted(users=200))
-    exchange = MemoryExchange(table_of(star), 3)
+    exchange = MemoryExchange({"edges": table_of(star)}, 3)
     take_census(exchange, seed=0, hub_degree=100)
     longest = []
     exchange.round(lambda block, _: longest.append(np.diff(block.starts).max()) or Outcome())
@@ -75,7 +75,7 @@ def test_a_hub_reads_a_sample_but_keeps_every_edge():
 @pytest.mark.parametrize("by_degree", [False, True])
 @pytest.mark.parametrize("seed", range(4))
 def test_each_round_agrees_with_plain_dense_kmeans(seed, by_degree):
-    k, exchange, seen = 12, MemoryExchange(planted(seed, users=100)), {}
+    k, exchange, seen = 12, MemoryExchange({"edges": planted(seed, users=100)}), {}
     take_census(exchange, seed)
 
     def start(block, _):

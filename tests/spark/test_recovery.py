@@ -31,8 +31,8 @@ def test_a_second_attempt_runs_only_the_unfinished_rounds(spark, scratch, monkey
 
     monkeypatch.setattr(Scratch, "keep_cells", keep_until_killed)
     with pytest.raises(KeyboardInterrupt):
-        run_program(PROGRAM, edges, 2, scratch)
-    results = run_program(PROGRAM, edges, 2, scratch)
+        run_program(PROGRAM, {"edges": edges}, 2, scratch)
+    results = run_program(PROGRAM, {"edges": edges}, 2, scratch)
     assert stored == [f"round-{n}" for n in (1, 2, 3, 4, 5, 5, 6, 7)]
     assert results.parcel["space_id"] == fit(planted(), **RECIPE)[0].space_id
     kept = [name for name in scratch.folder.names() if not name.endswith(".done")]
@@ -50,6 +50,6 @@ def test_a_lost_python_worker_is_retried(spark, scratch, tmp_path, monkeypatch):
         return step(block, inbox)
 
     monkeypatch.setattr(ShuffleExchange, "round", lambda e, s: plain(e, partial(die_once, step=s)))
-    results = run_program(PROGRAM, spark.createDataFrame(planted()), 2, scratch)
+    results = run_program(PROGRAM, {"edges": spark.createDataFrame(planted())}, 2, scratch)
     assert not fuse.exists()
     assert results.parcel["space_id"] == fit(planted(), **RECIPE)[0].space_id

@@ -7,15 +7,16 @@ from pyspark.sql import DataFrame
 
 from coterie.api.dimensions import SocialDimensionsModel
 from coterie.api.params import Configured
+from coterie.api.work import users_in
 from coterie.classify.kernels import model as kernels
-from coterie.classify.labels import take_labels, take_users
+from coterie.classify.labels import take_labels
 from coterie.classify.stage import fit_classifier, load_model, save_model, score_users
 from coterie.errors import CoterieError
 from coterie.journal import Journal
 from coterie.settings import Training
 from coterie.spark.faults import plain_errors
 from coterie.tables.columns import LABEL, USER, with_roles
-from coterie.tables.ids import keyed_as
+from coterie.tables.ids import among
 from coterie.tables.storage import Place
 
 
@@ -58,8 +59,7 @@ class LabelClassifierModel(_OnDimensions, Model):
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         found = self._dimensions()._found
-        users = take_users(with_roles(dataset, [USER], "the users"), "the users")
-        profiles = found.profiles.join(keyed_as(users, found.id_type), "user_id", "left_semi")
+        profiles = among(found.profiles, users_in(dataset))
         return score_users(self._model, profiles, self._known, self._settings().top)
 
     def _save_files(self, folder: Place) -> None:

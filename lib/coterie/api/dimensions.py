@@ -1,32 +1,22 @@
 """Social dimensions as an estimator and its model."""
 
-import atexit
-import shutil
-import tempfile
-import uuid
 from functools import partial
 from typing import Any
 
 from pyspark.ml import Estimator, Model
 from pyspark.ml.linalg import VectorUDT
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql.types import StructField, StructType
 
 from coterie.api.params import Configured
+from coterie.api.work import working
 from coterie.dimensions.kernels.profiles import vectorise_weights
 from coterie.dimensions.stage import Dimensions, fit_dimensions
 from coterie.errors import CoterieError
-from coterie.graph.edges import take_in
-from coterie.journal import Journal
 from coterie.settings import Clustering
-from coterie.spark.faults import plain_errors
-from coterie.spark.machine import is_local
 from coterie.tables import ids
-from coterie.tables.columns import DST, SRC, USER, locate, with_roles
-from coterie.tables.scratch import Scratch
+from coterie.tables.columns import USER, locate
 from coterie.tables.storage import Place
-
-_EDGES = "the edges"
 
 
 class SocialDimensionsModel(Model, Configured[Clustering]):
@@ -89,33 +79,11 @@ class SocialDimensions(Estimator[SocialDimensionsModel], Configured[Clustering])
     _kind = Clustering
 
     def _fit(self, dataset: Any) -> SocialDimensionsModel:
-        rows = dataset if isinstance(dataset, DataFrame) else getattr(dataset, "edges", None)
-        if not isinstance(rows, DataFrame):
-            raise CoterieError(f"The edges are a {type(dataset).__name__}. Give a Spark DataFrame.")
-        rows, settings = with_roles(rows, [SRC, DST], _EDGES), self._settings()
-        model, journal = SocialDimensionsModel(**self._given()), Journal()
-        model._home, model._is_temporary = _working_folder(rows.sparkSession), True
-        scratch = Scratch(model._home)
-        try:
-            with plain_errors("The fit failed", "Spark's account is in this error's __cause__."):
-                edges = take_in(rows, _EDGES, scratch, journal)
-                found, model.edge_dimensions = fit_dimensions(edges, settings, scratch, journal)
-                model._found, model.counts = found.save(model._home), journal.counts
-        except BaseException:
-            model.unpersist()
-            raise
+        model, settings = SocialDimensionsModel(**self._given()), self._settings()
+        with working(dataset) as work:
+            edges, journal, scratch = work.edges(dataset), work.journal, work.scratch
+            found, model.edge_dimensions = fit_dimensions(edges, settings, scratch, journal)
+            model._home, model._is_temporary = scratch.folder, True
+            model._found, model.counts = found.save(model._home), journal.counts
         scratch.drop("edges")
         return model
-
-
-def _working_folder(spark: SparkSession) -> Place:
-    if shared := spark.sparkContext.getCheckpointDir():
-        return Place.at(spark, shared) / f"coterie-{uuid.uuid4().hex}"
-    if not is_local(spark.sparkContext.master or ""):
-        raise CoterieError(
-            "On a cluster, fit needs a folder that every executor can reach. Call "
-            "spark.sparkContext.setCheckpointDir(...) first."
-        )
-    folder = tempfile.mkdtemp(prefix="coterie-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Place.at(spark, f"file:{folder}")

@@ -16,6 +16,11 @@ def starts_of(lengths: Ints) -> Ints:
     return starts
 
 
+def places_in(groups: Array) -> Ints:
+    """For sorted groups, each item's place in its own, from 0."""
+    return np.arange(len(groups)) - np.searchsorted(groups, groups)
+
+
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """A column as one array, copied only if it is in pieces."""
     if isinstance(column, pa.Array):
@@ -41,6 +46,16 @@ class Ragged(NamedTuple):
         """The same rows with only the cells that `keep` marks."""
         kept = np.flatnonzero(keep)
         return Ragged(np.searchsorted(kept, self.starts), self.cells[kept])
+
+    def take(self, rows: Ints) -> "Ragged":
+        lengths = self.starts[rows + 1] - self.starts[rows]
+        starts = starts_of(lengths)
+        shifts = np.repeat(self.starts[rows] - starts[:-1], lengths)
+        return Ragged(starts, self.cells[shifts + np.arange(starts[-1])])
+
+    def part(self, first: int, stop: int) -> "Ragged":
+        starts = self.starts[first : stop + 1]
+        return Ragged(starts - starts[0], self.cells[starts[0] : starts[-1]])
 
     @staticmethod
     def stack(parts: Sequence[tuple[Ints, Array]]) -> "Ragged":

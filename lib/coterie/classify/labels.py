@@ -10,7 +10,7 @@ from pyspark.sql.types import DataType
 from coterie.errors import CoterieError
 from coterie.journal import Journal
 from coterie.spark.faults import plain_errors, refuse
-from coterie.tables import ids
+from coterie.tables import ids, text
 
 MOST_LABELS = 2000
 
@@ -36,8 +36,7 @@ class Labels(NamedTuple):
 
 def take_users(rows: DataFrame, origin: str) -> DataFrame:
     """A column user_id of distinct ids, as text."""
-    user = ids.intact(ids.exact(rows, "user_id", origin).cast("string"), origin)
-    return rows.select(user.alias("user_id")).dropna().distinct()
+    return rows.select(ids.as_text(rows, "user_id", origin)).dropna().distinct()
 
 
 def take_labels(
@@ -48,11 +47,7 @@ def take_labels(
     spelt_as: Sequence[str] = (),
 ) -> Labels:
     """Labels that differ only in case or in spacing are one, spelt as most often."""
-    if rows.schema["label"].dataType.typeName() in ("array", "map", "struct"):
-        raise CoterieError(f"Column 'label' of {origin} is nested. Give one row for each label.")
-    user = ids.intact(ids.exact(rows, "user_id", origin).cast("string"), origin)
-    label = F.trim(F.regexp_replace(F.col("label").cast("string"), r"[\s\u00a0]+", " "))
-    label = ids.intact(F.nullif(label, F.lit("")), origin)
+    user, label = ids.as_text(rows, "user_id", origin), text.tidy(rows, "label", origin)
     no_user = refuse(
         f"{origin} gives the label '", label, "' to an empty id. Fill it in or drop it."
     )

@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DataType, StructType
+from pyspark.sql.types import DataType
 
 from coterie import __version__
 from coterie.dimensions.kernels.profiles import list_weights
@@ -34,10 +34,7 @@ class Dimensions:
         return self.profiles.schema["user_id"].dataType
 
     def without(self, users: DataFrame | None) -> "Dimensions":
-        if users is None:
-            return self
-        listed = ids.keyed_as(users, self.id_type)
-        return Dimensions(self.space, self.profiles.join(listed, "user_id", "left_anti"))
+        return Dimensions(self.space, ids.without(self.profiles, users))
 
     def user_dimensions(self) -> DataFrame:
         lists = self.profiles.select("user_id", "weights").mapInArrow(
@@ -81,7 +78,7 @@ def fit_dimensions(
     if (scratch.folder / name).exists():
         journal.note("Resumed from the finished rounds of an interrupted run.")
     program = partial(find_dimensions, recipe=recipe)
-    results = run_program(program, edges.rows, blocks, scratch.within(name))
+    results = run_program(program, {"edges": edges.rows}, blocks, scratch.within(name))
 
     space = Space(**results.parcel)
     if settings.k and space.k < settings.k:
@@ -95,16 +92,10 @@ def fit_dimensions(
         "blocks": blocks,
     }
     id_type = edges.rows.schema["src"].dataType.simpleString()
-    edge_schema = _parse(f"src {id_type}, dst {id_type}, dimension int, mutual boolean")
+    edge_schema = f"src {id_type}, dst {id_type}, dimension int, mutual boolean"
     profiles = results.table("profiles", _profile_schema(id_type))
     return Dimensions(space, profiles), results.table("edges", edge_schema)
 
 
-def _profile_schema(id_type: str) -> StructType:
-    return _parse(f"user_id {id_type}, degree int, weights binary, ties binary")
-
-
-def _parse(columns: str) -> StructType:
-    schema = DataType.fromDDL(columns)
-    assert isinstance(schema, StructType)
-    return schema
+def _profile_schema(id_type: str) -> str:
+    return f"user_id {id_type}, degree int, weights binary, ties binary"

@@ -56,6 +56,20 @@ class PlantedGraph:
         rows = chosen.select(self._id("id").alias("user_id"), each)
         return rows.select("user_id", F.format_string("interest %d", "number").alias("label"))
 
+    def tags(self, spark: SparkSession) -> DataFrame:
+        """Columns user_id and tag. Most users name each of their communities, and one hobby."""
+        user = F.col("id")
+        names = [
+            F.when(
+                self._uniform(f"tagged {layer}", user) < 0.7,
+                F.format_string(f"{place} %d", self._community(user, F.lit(layer).cast("long"))),
+            )
+            for layer, place in enumerate(("school", "employer"))
+        ]
+        hobby = F.format_string("hobby %d", self._draw("hobby", user) % 30)
+        each = F.explode(F.array_compact(F.array(*names, hobby))).alias("tag")
+        return spark.range(self._seats).select(self._id("id").alias("user_id"), each)
+
     @property
     def _seats(self) -> int:
         return self.users // self.communities * self.communities

@@ -4,16 +4,16 @@ A graph that fits in one block is run by one task, on all of its executor's core
 round is one shuffle, and its outcome is stored, so that a lost task or driver costs one round.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import pyarrow as pa
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
-from pyspark.sql.types import StructType
+from pyspark.sql.types import DataType, StructType
 
 from coterie.arrays import cells
 from coterie.arrays.packing import Parcel
@@ -31,24 +31,33 @@ class Results(NamedTuple):
     parcel: Parcel
     stored: DataFrame
 
-    def table(self, name: str, schema: StructType) -> DataFrame:
-        read = partial(post.read_table, schema=to_arrow_schema(schema))
+    def table(self, name: str, schema: str) -> DataFrame:
+        read = partial(
+            post.read_table, schema=to_arrow_schema(cast(StructType, DataType.fromDDL(schema)))
+        )
         return _of_kind(self.stored, name).mapInArrow(read, schema)
 
 
-def run_program(program: Program, edges: DataFrame, blocks: int, scratch: Scratch) -> Results:
-    """Run `program` on (src, dst) rows. Whatever `scratch` already holds of it is not redone."""
+def run_program(
+    program: Program, tables: Mapping[str, DataFrame], blocks: int, scratch: Scratch
+) -> Results:
+    """Run `program` on the "edges". The other tables have a user_id, and go to that user's block.
+
+    Whatever `scratch` already holds of the run is not redone.
+    """
     if blocks > 1:
-        exchange = ShuffleExchange(edges, blocks, scratch)
+        exchange = ShuffleExchange(tables, blocks, scratch)
         try:
             parcel = program(exchange)
         finally:
             exchange.release()
-        return Results(parcel, reduce(DataFrame.union, map(scratch.cells, exchange.with_tables)))
-    task = partial(post.run_whole, program=program, threads=executor_of(edges.sparkSession).cores)
+        return Results(parcel, scratch.cells(*exchange.with_tables))
+    threads, routed = executor_of(scratch.folder.spark).cores, len(tables) > 1
+    task = partial(post.run_whole, program=program, threads=threads, routed=routed)
+    rows = _routed(tables, [0]).repartition(1) if routed else tables["edges"].coalesce(1)
 
     def run() -> Parcel:
-        stored = scratch.keep_cells("rounds", edges.coalesce(1).mapInArrow(task, cells.SCHEMA))
+        stored = scratch.keep_cells("rounds", rows.mapInArrow(task, cells.SCHEMA))
         return cells.join(_of_kind(stored, "result").toArrow())[0]
 
     return Results(scratch.remember("rounds", run), scratch.cells("rounds"))
@@ -57,9 +66,9 @@ def run_program(program: Program, edges: DataFrame, blocks: int, scratch: Scratc
 class ShuffleExchange:
     """Blocks stay where they are cached, and each round's messages are shuffled to them."""
 
-    def __init__(self, edges: DataFrame, blocks: int, scratch: Scratch) -> None:
-        self._edges, self._scratch = edges, scratch
-        self._slots = _one_key_per_partition(edges.sparkSession, blocks)
+    def __init__(self, tables: Mapping[str, DataFrame], blocks: int, scratch: Scratch) -> None:
+        self._tables, self._scratch = tables, scratch
+        self._slots = _one_key_per_partition(scratch.folder.spark, blocks)
         self._rounds = 0
         self._blocks: DataFrame | None = None
         self._last = self._home_of_blocks = ""
@@ -67,9 +76,8 @@ class ShuffleExchange:
         self.with_tables: list[str] = []
 
     def open(self) -> Totals:
-        slots = self._slots
-        routed = self._edges.mapInArrow(partial(post.route_edges, slots=slots), cells.SCHEMA)
-        build = partial(post.open_block, slots=slots)
+        routed = _routed(self._tables, self._slots)
+        build = partial(post.open_block, slots=self._slots)
         return self._finish(lambda: self._placed(routed).mapInArrow(build, cells.SCHEMA))
 
     def round(self, step: Step) -> Totals:
@@ -124,6 +132,14 @@ class ShuffleExchange:
             self._scratch.drop(spent)
             self._stored.remove(spent)
         return totals
+
+
+def _routed(tables: Mapping[str, DataFrame], slots: list[int]) -> DataFrame:
+    parts = [
+        rows.mapInArrow(partial(post.route, name=name, slots=slots), cells.SCHEMA)
+        for name, rows in tables.items()
+    ]
+    return reduce(DataFrame.union, parts)
 
 
 def _of_kind(stored: DataFrame, kind: str) -> DataFrame:

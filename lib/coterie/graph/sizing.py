@@ -15,24 +15,29 @@ _MOST_ENTRIES = 1 << 30  # entries are numbered in int32
 _SHUFFLE_OVERHEAD = 1.1  # a shuffled block arrives in pieces, and is copied once to join them
 
 
-def block_bytes(users: int, edges: int, id_bytes: int, blocks: int) -> float:
+def block_bytes(users: int, edges: int, id_bytes: int, blocks: int, row_bytes: int = 0) -> float:
     """Peak memory of one block's task, if neighbours were spread evenly over the users."""
     entries = 2 * edges / blocks
     known = users * (1 - (1 - 1 / blocks) * math.exp(-entries / users))
     held = entries * (ENTRY_BYTES + id_bytes - 8) + users / blocks * OWN_USER_BYTES
-    held += known * (KNOWN_USER_BYTES + id_bytes)
+    held += known * (KNOWN_USER_BYTES + id_bytes + row_bytes)
     return held * (_SHUFFLE_OVERHEAD if blocks > 1 else 1)
 
 
-def choose_blocks(users: int, edges: int, id_bytes: int, executor: Executor) -> int:
-    """The fewest that fit. One block has an executor to itself; more run one to a core."""
+def choose_blocks(
+    users: int, edges: int, id_bytes: int, executor: Executor, row_bytes: int = 0
+) -> int:
+    """The fewest that fit. One block has an executor to itself; more run one to a core.
+
+    `row_bytes` is what a user sends beyond the rows of the dimensions.
+    """
     blocks = 1
     while blocks <= MOST_BLOCKS:
         share = executor.python_bytes / (executor.cores if blocks > 1 else 1)
         room = max(share - WORKER_BYTES, share / 4)
         if (
             2 * edges / blocks < _MOST_ENTRIES
-            and block_bytes(users, edges, id_bytes, blocks) < room
+            and block_bytes(users, edges, id_bytes, blocks, row_bytes) < room
         ):
             return blocks
         blocks = max(blocks * 11 // 10 // executor.cores, blocks // executor.cores + 1)

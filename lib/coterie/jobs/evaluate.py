@@ -4,10 +4,13 @@ import pyarrow as pa
 from rich import box
 from rich.table import Table
 
+from coterie.circles.stage import Material
+from coterie.classify.labels import Labels
+from coterie.evaluate.circles import compare_circles
 from coterie.evaluate.classification import compare
 from coterie.jobs import guards, inputs
 from coterie.jobs.publishing import Run
-from coterie.settings import EvaluateJob
+from coterie.options import EvaluateJob
 
 _HEADINGS = {
     "micro_f1": "Micro-F1",
@@ -18,27 +21,43 @@ _HEADINGS = {
     "r_precision": "R-precision",
     "average_precision": "Average precision",
     "calibration_error": "Calib. error",
+    "best_match_f1": "Best-match F1",
+    "tag_average_precision": "Average precision",
+    "precision_at_10": "P@10",
 }
 
 
 def evaluate(run: Run, settings: EvaluateJob) -> None:
-    found, home, state = inputs.read_dimensions(run, settings)
-    excluded = inputs.read_users(run, settings, "exclude")
-    labels = inputs.read_labels(run, settings, excluded)
-    guards.require_similar_labels(run, labels, "evaluate")
-    later = None
+    parts, names = [], []
+    if settings.labels:
+        labels = inputs.read_labels(run, settings)
+        guards.require_similar_labels(run, labels, "evaluate")
+        parts, names = [_measure_classifier(run, settings, labels)], labels.names
+    if settings.tags or settings.circles:
+        parts.append(_measure_circles(run, settings))
+    add_metrics(run, parts, names)
+
+
+def add_metrics(run: Run, parts: list[pa.Table], labels: list[str]) -> None:
+    run.new_state("evaluate", labels=labels)
+    run.tables["metrics"] = run.spark.createDataFrame(pa.concat_tables(parts)).coalesce(1)
+    run.exhibits += map(_overview, parts)
+
+
+def _measure_classifier(run: Run, settings: EvaluateJob, labels: Labels) -> pa.Table:
+    (found, home), later = inputs.read_dimensions(run, settings), None
     if settings.test_labels:
-        later = inputs.read_labels(run, settings, excluded, "test_labels", labels.names)
-    edges = home.table("edge_dimensions", state)
-    found = found.without(excluded)
-    metrics = compare(found, edges, labels, later, settings, run.scratch, run.journal)
-    add_metrics(run, metrics, found.space.space_id, labels.names)
+        later = inputs.read_labels(run, settings, "test_labels", labels.names)
+    edges = home.required("edge_dimensions")
+    return compare(found, edges, labels, later, settings, run.scratch, run.journal)
 
 
-def add_metrics(run: Run, metrics: pa.Table, space_id: str, labels: list[str]) -> None:
-    run.new_state("evaluate", space_id=space_id, labels=labels)
-    run.tables["metrics"] = run.spark.createDataFrame(metrics).coalesce(1)
-    run.exhibits.append(_overview(metrics))
+def _measure_circles(run: Run, settings: EvaluateJob) -> pa.Table:
+    given, egos = inputs.read_circles(run, settings), inputs.read_users(run, settings, "egos")
+    tags, examples = inputs.read_tags(run, settings), inputs.read_examples(run, settings)
+    material = Material(inputs.read_edges(run, settings), tags, egos, given, examples=examples)
+    with run.journal.stage("measuring circles"):
+        return compare_circles(material, settings, run.scratch)
 
 
 def _overview(metrics: pa.Table) -> Table:
@@ -58,6 +77,10 @@ def _overview(metrics: pa.Table) -> Table:
         of_method[row["metric"]] = f"{100 * row['mean']:.1f}{spread}"
     for share, methods in cells.items():
         for method, values in methods.items():
-            table.add_row(f"{100 * share:.3g}%", method, *(values.get(name) for name in shown))
+            table.add_row(
+                f"{100 * share:.3g}%" if share else "",
+                method,
+                *(values.get(name) for name in shown),
+            )
         table.add_section()
     return table

@@ -5,13 +5,19 @@ from coterie.dimensions.stage import Dimensions
 from coterie.errors import CoterieError
 from coterie.graph.edges import Edges
 from coterie.jobs.publishing import Run
-from coterie.tables.ids import keyed_as
+from coterie.tables.ids import among
+from coterie.tables.warehouse import State
 
 _REMEDY = "Nothing was published. Check the input; if it is right, pass --replace."
 
 
-def require_similar_size(run: Run, edges: int) -> None:
-    earlier = None if run.settings.replace else run.earlier("dimensions")
+def guarded(run: Run, stage: str) -> State | None:
+    """The state that this run would replace, unless it was told to."""
+    return None if run.settings.replace else run.warehouse.state(stage)
+
+
+def require_similar_size(run: Run, edges: int, stage: str = "dimensions") -> None:
+    earlier = guarded(run, stage)
     if earlier and 2 * edges < (before := earlier.manifest["edges"]):
         raise CoterieError(
             f"The graph has at most {edges:,} edges, under half of the {before:,} in "
@@ -20,10 +26,9 @@ def require_similar_size(run: Run, edges: int) -> None:
 
 
 def require_similar_users(run: Run, dimensions: Dimensions) -> None:
-    if earlier := None if run.settings.replace else run.earlier("dimensions"):
+    if earlier := guarded(run, "dimensions"):
         before = Dimensions.load(earlier.folder)
-        users = keyed_as(before.profiles.select("user_id"), dimensions.id_type)
-        common = users.join(dimensions.profiles, "user_id", "left_semi").count()
+        common = among(dimensions.profiles, before.profiles).count()
         if 2 * common < before.space.users:
             raise CoterieError(
                 f"The graph has {common:,} of the {before.space.users:,} users in "
@@ -32,9 +37,9 @@ def require_similar_users(run: Run, dimensions: Dimensions) -> None:
 
 
 def require_similar_labels(run: Run, labels: Labels, stage: str = "classify") -> None:
-    if earlier := None if run.settings.replace else run.earlier(stage):
+    if earlier := guarded(run, stage):
         before = earlier.manifest["labels"]
-        if not set(map(str.casefold, before)) & set(map(str.casefold, labels.names)):
+        if before and not set(map(str.casefold, before)) & set(map(str.casefold, labels.names)):
             raise CoterieError(
                 f"The labels in {labels.origin}, such as {labels.names[0]!r}, share no name with "
                 f"those in {run.warehouse.root}, such as {before[0]!r}. {_REMEDY} To keep both, "

@@ -1,7 +1,10 @@
-"""The jobs `dimensions`, `classify`, and `run`, which is both."""
+"""The jobs `dimensions` and `classify`."""
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
+from coterie.circles.dimension_tags import name_dimensions
+from coterie.circles.tags import Tags
 from coterie.classify.labels import Labels
 from coterie.classify.stage import fit_classifier, save_model, score_users
 from coterie.dimensions.stage import Dimensions, fit_dimensions
@@ -9,37 +12,28 @@ from coterie.errors import CoterieError
 from coterie.graph.edges import Edges
 from coterie.jobs import guards, inputs
 from coterie.jobs.publishing import Run
-from coterie.settings import ClassifyJob, Clustering, DimensionsJob, RunJob, Training
-from coterie.tables.ids import keyed_as
+from coterie.options import ClassifyJob, DimensionsJob
+from coterie.settings import Tagging, Training
+from coterie.tables.ids import among
 
 
 def dimensions(run: Run, settings: DimensionsJob) -> None:
-    edges = inputs.read_edges(run, settings, inputs.read_users(run, settings, "exclude"))
-    _note_stale_predictions(run, add_dimensions(run, settings, edges))
+    tags = inputs.read_tags(run, settings)
+    note_stale_predictions(
+        run, add_dimensions(run, settings, inputs.read_edges(run, settings), tags)
+    )
 
 
 def classify(run: Run, settings: ClassifyJob) -> None:
-    found, _, _ = inputs.read_dimensions(run, settings)
-    excluded = inputs.read_users(run, settings, "exclude")
-    labels = inputs.read_labels(run, settings, excluded)
+    found, _ = inputs.read_dimensions(run, settings)
+    labels = inputs.read_labels(run, settings)
     guards.require_similar_labels(run, labels)
-    candidates = inputs.read_users(run, settings, "candidates")
-    add_predictions(run, settings, found.without(excluded), labels, candidates)
+    add_predictions(run, settings, found, labels, inputs.read_users(run, settings, "candidates"))
 
 
-def run_all(run: Run, settings: RunJob) -> None:
-    if settings.labels is None:
-        return dimensions(run, settings)
-    excluded = inputs.read_users(run, settings, "exclude")
-    candidates = inputs.read_users(run, settings, "candidates")
-    labels = inputs.read_labels(run, settings, excluded)
-    guards.require_similar_labels(run, labels)
-    edges = inputs.read_edges(run, settings, excluded)
-    guards.require_labelled_user(edges, labels)
-    return add_predictions(run, settings, add_dimensions(run, settings, edges), labels, candidates)
-
-
-def add_dimensions(run: Run, settings: Clustering, edges: Edges) -> Dimensions:
+def add_dimensions(
+    run: Run, settings: DimensionsJob, edges: Edges, tags: Tags | None
+) -> Dimensions:
     guards.require_similar_size(run, edges.size)
     with run.journal.stage("finding dimensions"):
         found, edge_dimensions = fit_dimensions(edges, settings, run.scratch, run.journal)
@@ -50,8 +44,19 @@ def add_dimensions(run: Run, settings: Clustering, edges: Edges) -> Dimensions:
         guards.require_similar_users(run, found)
     run.tables["edge_dimensions"] = edge_dimensions
     run.tables["user_dimensions"] = found.user_dimensions()
-    run.tables["dimensions"] = found.summary()
+    add_summary(run, found, edge_dimensions, tags, settings)
     return found
+
+
+def add_summary(
+    run: Run, found: Dimensions, edges: DataFrame, tags: Tags | None, settings: Tagging
+) -> None:
+    summary = found.summary().withColumn("top_tags", F.lit(None).cast("array<string>"))
+    if tags:
+        with run.journal.stage("naming dimensions"):
+            names = name_dimensions(found, edges, tags, settings, run.scratch)
+            summary = found.summary().join(run.scratch.keep("names", names), "dimension", "left")
+    run.tables["dimensions"] = summary
 
 
 def add_predictions(
@@ -75,7 +80,7 @@ def add_predictions(
 
 
 def _among(run: Run, found: Dimensions, candidates: DataFrame) -> DataFrame:
-    profiles = found.profiles.join(keyed_as(candidates, found.id_type), "user_id", "left_semi")
+    profiles = among(found.profiles, candidates)
     listed, inside = candidates.count(), profiles.count()
     if not inside:
         raise CoterieError(
@@ -86,8 +91,8 @@ def _among(run: Run, found: Dimensions, candidates: DataFrame) -> DataFrame:
     return profiles
 
 
-def _note_stale_predictions(run: Run, found: Dimensions) -> None:
-    earlier = run.earlier("classify")
+def note_stale_predictions(run: Run, found: Dimensions) -> None:
+    earlier = run.warehouse.state("classify")
     if earlier and earlier.manifest["space_id"] != found.space.space_id:
         run.journal.note(
             "predictions is stale: it comes from other dimensions. Run classify again."

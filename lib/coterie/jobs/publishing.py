@@ -14,12 +14,12 @@ from rich.console import RenderableType
 
 from coterie import __version__
 from coterie.journal import Journal
-from coterie.settings import Job
+from coterie.options import Job
 from coterie.spark.faults import plain_errors
 from coterie.tables import delta, schemas
 from coterie.tables.scratch import Scratch
 from coterie.tables.storage import Place
-from coterie.tables.warehouse import FORMAT_VERSION, State, Warehouse
+from coterie.tables.warehouse import FORMAT_VERSION, Warehouse
 
 
 class Run:
@@ -32,26 +32,20 @@ class Run:
         self.warehouse = Warehouse(Place.at(spark, settings.out))
         self.scratch = Scratch(self._scratch_folder())
         self.inputs: dict[str, str] = {}
+        self.excluded: DataFrame | None = None  # user_id as text
         self.tables: dict[str, DataFrame] = {}
         self.versions: dict[str, int] = {}
         self.exhibits: list[RenderableType] = []  # shown above the closing summary
         self._manifests: dict[str, dict[str, Any]] = {}
-        self._earlier: dict[str, State | None] = {}
-
-    def earlier(self, stage: str) -> State | None:
-        """The state of a stage as this run found it."""
-        if stage not in self._earlier:
-            self._earlier[stage] = self.warehouse.state(stage)
-        return self._earlier[stage]
 
     def new_state(self, stage: str, **facts: Any) -> Place:
         """The folder for a stage's files. The facts go into its manifest."""
-        self.earlier(stage)
         self._manifests[stage] = facts
         return self.warehouse.folder(stage, self.id)
 
     def publish(self) -> None:
         root, schema = self.warehouse.root, self.settings.schema_name
+        earlier = {name: state for name in self._manifests if (state := self.warehouse.state(name))}
         with self.journal.stage("publishing"):
             if schema:
                 self._prepare_catalog(schema)
@@ -67,8 +61,9 @@ class Run:
         delta.write(root / "runs", schemas.conform("runs", self._record()), append=True)
         for stage in self._manifests:
             # The state before this one stays, for any run that is reading it through --from.
-            earlier = self.earlier(stage)
-            self.warehouse.prune(stage, {self.id, earlier.run_id if earlier else self.id})
+            self.warehouse.prune(
+                stage, {self.id, earlier[stage].run_id} if stage in earlier else {self.id}
+            )
         for name in [*self.tables, "runs"] if schema else []:
             delta.register(root / name, str(schema))
 

@@ -15,8 +15,9 @@ class Role(NamedTuple):
 
     name: str
     aliases: tuple[str, ...]
-    option: str  # the option that names it
+    option: str = ""  # the option that names it
     is_id: bool = True
+    is_optional: bool = False
 
     def called(self, given: str | None) -> "Role":
         return self._replace(aliases=(given,)) if given else self
@@ -45,6 +46,16 @@ DST = Role(
 )
 USER = Role("user_id", _names("user_id user id node node_id"), "--user-column")
 LABEL = Role("label", _names("label labels class category"), "--label-column", is_id=False)
+TAG = Role("tag", _names("tag tags hashtag keyword"), "--tag-column", is_id=False)
+TAG_TYPE = Role("tag_type", _names("tag_type type kind"), is_id=False, is_optional=True)
+EGO = Role("ego", _names("ego ego_id owner"))
+EGOS = USER._replace(aliases=(*EGO.aliases, *USER.aliases))
+CIRCLE = Role("circle", _names("circle circle_id list"), is_id=False)
+MEMBER = Role("member", _names("member member_id friend"))
+
+
+def present(header: Sequence[str], roles: Sequence[Role]) -> list[Role]:
+    return [role for role in roles if not role.is_optional or role.places(header)]
 
 
 def bare(name: str) -> str:
@@ -56,15 +67,17 @@ def locate(header: Sequence[str], roles: Sequence[Role], origin: str) -> list[in
     for role in roles:
         if len(found := role.places(header)) != 1:
             fault = "has more than one column" if found else "has no column"
+            option = f", or name it with {role.option}" if role.option else ""
             raise CoterieError(
                 f"{origin} {fault} {role.aliases[0]!r}; its columns are "
-                f"{', '.join(map(repr, header))[:300]}. Rename one, or name it with {role.option}."
+                f"{', '.join(map(repr, header))[:300]}. Rename one{option}."
             )
     return [role.places(header)[0] for role in roles]
 
 
 def with_roles(rows: DataFrame, roles: Sequence[Role], origin: str) -> DataFrame:
     """The roles' columns under Coterie's names, and the rest as they were, for --where."""
+    roles = present(rows.columns, roles)
     names = [rows.columns[place] for place in locate(rows.columns, roles, origin)]
     taken = {role.name for role in roles}
     others = [quoted(name) for name in rows.columns if name.lower() not in taken]

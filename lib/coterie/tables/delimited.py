@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from coterie.errors import CoterieError
 from coterie.spark.faults import refuse
-from coterie.tables.columns import Role, locate
+from coterie.tables.columns import Role, locate, present
 
 HEAD_LINES = 100
 SEPARATORS = (",", "\t", ";", "|", " ")
@@ -40,8 +40,8 @@ def read_delimited(
     """Rows with the file's column names. Empty cells are null, and empty rows are all null."""
     lines = spark.read.text(pattern)
     head = [row[0] for row in lines.select(F.substring("value", 1, 1 << 16)).take(HEAD_LINES)]
-    dialect = find_dialect(head, roles, no_header, origin)
-    width, needed = len(dialect.names), locate(dialect.names, roles, origin)
+    dialect = find_dialect(head, present([], roles), no_header, origin)
+    width, needed = len(dialect.names), locate(dialect.names, present(dialect.names, roles), origin)
     names = [f"_{i}" for i in range(width + 1)]  # one more, to catch rows that are too wide
     if dialect.separator == " ":
         parts = F.split(F.btrim(F.col("value"), F.lit(" \t\ufeff")), r"\s+")

@@ -8,6 +8,7 @@ from coterie.errors import CoterieError
 from coterie.spark.faults import refuse
 
 LONGEST = 1000
+INTEGERS = T.LongType()
 
 _INTEGER = r"^(?:0|-?[1-9][0-9]{0,18})\z"
 _RUINED = r"^[0-9][.,][0-9]+E\+[0-9]+\z"
@@ -28,6 +29,10 @@ def exact(rows: DataFrame, name: str, origin: str) -> Column:
         f"The ids in column {name!r} of {origin} are of type {kind.simpleString()}, which may not "
         "hold them exactly. Store them as integers or strings."
     )
+
+
+def as_text(rows: DataFrame, name: str, origin: str) -> Column:
+    return intact(exact(rows, name, origin).cast("string"), origin).alias(name)
 
 
 def as_integer(text: Column) -> Column:
@@ -61,6 +66,30 @@ def like(ids: Column, kind: T.DataType) -> Column:
 
 def keyed_as(users: DataFrame, id_type: T.DataType) -> DataFrame:
     return users.withColumn("user_id", like(F.col("user_id"), id_type))
+
+
+def among(rows: DataFrame, users: DataFrame, column: str = "user_id") -> DataFrame:
+    """The rows about these users, whatever the types of the two tables' ids."""
+    return _matched(rows, users, column, "left_semi")
+
+
+def without(rows: DataFrame, users: DataFrame | None, *columns: str) -> DataFrame:
+    """The rows that name none of these users in the columns, which default to user_id."""
+    for column in columns or ["user_id"]:
+        rows = rows if users is None else _matched(rows, users, column, "left_anti")
+    return rows
+
+
+def united(rows: DataFrame, more: DataFrame) -> DataFrame:
+    """A union, in which a column whose types differ becomes text. Spark would parse the text."""
+    differing = [n for n in rows.columns if rows.schema[n].dataType != more.schema[n].dataType]
+    texts = {name: F.col(name).cast("string") for name in differing}
+    return rows.withColumns(texts).unionByName(more.withColumns(texts))
+
+
+def _matched(rows: DataFrame, users: DataFrame, column: str, how: str) -> DataFrame:
+    listed = users.select(like(F.col("user_id"), rows.schema[column].dataType).alias("_listed"))
+    return rows.join(listed, F.col(column) == F.col("_listed"), how)
 
 
 def _holds(origin: str, text: Column, fault: str) -> Column:

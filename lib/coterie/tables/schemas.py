@@ -21,6 +21,7 @@ COMMENTS = {
         "edges": "Edges in it.",
         "users": "Users with a weight for it.",
         "top_users": "Its most typical users, best first.",
+        "top_tags": "The tags that best describe it, best first; null without tags.",
     },
     "predictions": {
         "user_id": "The user.",
@@ -31,9 +32,21 @@ COMMENTS = {
         "in_training": "Whether the user was among the labelled users.",
         "rank": "Place in the label's audience, from 1; null outside audiences.",
     },
+    "circles": {
+        "ego": "The user whose circle this is.",
+        "circle": "The circle, among the ego's. It keeps its id while most of its members stay.",
+        "member": "A member; a friend may be in several circles, or in none.",
+    },
+    "circle_tags": {
+        "ego": "The user whose circle this is.",
+        "circle": "The circle, as in the table circles.",
+        "tag": "A tag that several of its members own.",
+        "score": "How well the tag describes the circle.",
+        "rank": "Place among the circle's tags; 1 is best.",
+    },
     "metrics": {
         "method": "The model or baseline.",
-        "train_share": "Share of the labelled users that it trained on.",
+        "train_share": "Share of the labelled users that it trained on; null for circles.",
         "label": "The label measured; null for all labels together.",
         "metric": "What was measured, from 0 to 1.",
         "mean": "Mean over the splits.",

@@ -38,8 +38,11 @@ class Scratch:
         rows.write.options(**_FOR_CELLS).parquet((self.folder / name).uri, mode="overwrite")
         return self.cells(name)
 
-    def cells(self, name: str) -> DataFrame:
-        return self.folder.spark.read.schema(cells.SCHEMA).parquet((self.folder / name).pattern)
+    def cells(self, *names: str) -> DataFrame:
+        if not names:
+            return self.folder.spark.createDataFrame([], cells.SCHEMA)
+        patterns = [(self.folder / name).pattern for name in names]
+        return self.folder.spark.read.schema(cells.SCHEMA).parquet(*patterns)
 
     def remember(self, name: str, compute: Callable[[], Parcel]) -> Parcel:
         """What `compute` returns, or what it returned in an earlier attempt."""

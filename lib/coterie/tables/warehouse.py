@@ -7,11 +7,11 @@ last, so a run that dies half way changes nothing that a later run builds on.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+from pyspark.sql import DataFrame, Row
 
 from coterie.errors import CoterieError
 from coterie.tables import delta
@@ -21,11 +21,10 @@ FORMAT_VERSION = 1
 
 
 class State(NamedTuple):
-    """A stage's files, and the versions of the tables that were published with them."""
+    """A stage's files, and the run that wrote them."""
 
     run_id: str
     folder: Place
-    versions: dict[str, int]
 
     @property
     def manifest(self) -> dict[str, Any]:
@@ -41,17 +40,24 @@ class Warehouse:
             require_known_format(self._marker)
 
     def state(self, stage: str) -> State | None:
-        if not (self.root / "_state" / stage).exists() or not self._has_runs:
-            return None
-        runs = delta.read(self.root / "runs").where(F.array_contains("stages", stage))
-        last = runs.orderBy(F.desc("sequence")).select("run_id", "tables").first()
-        return last and State(last[0], self.folder(stage, last[0]), last[1])  # type: ignore[return-value]
+        """As of the first call: a run sees the folder as it found it."""
+        found = [run["run_id"] for run in self._runs if stage in run["stages"]]
+        return State(found[-1], self.folder(stage, found[-1])) if found else None
+
+    @property
+    def versions(self) -> dict[str, int]:
+        """Each table's last version that a finished run wrote."""
+        return {name: version for run in self._runs for name, version in run["tables"].items()}
 
     def folder(self, stage: str, run_id: str) -> Place:
         return self.root / "_state" / stage / run_id
 
-    def table(self, name: str, state: State) -> DataFrame:
-        return delta.read(self.root / name, state.versions[name])
+    def table(self, name: str) -> DataFrame | None:
+        return self.required(name) if name in self.versions else None
+
+    def required(self, name: str) -> DataFrame:
+        """A table that was published with some state that the caller has found."""
+        return delta.read(self.root / name, self.versions[name])
 
     def prune(self, stage: str, keep: set[str]) -> None:
         for run_id in set((self.root / "_state" / stage).names()) - keep:
@@ -72,8 +78,11 @@ class Warehouse:
                     (self.root if is_new else self.root / "_state").delete()
 
     @cached_property
-    def _has_runs(self) -> bool:
-        return delta.latest_version(self.root / "runs") >= 0
+    def _runs(self) -> list[Row]:
+        if delta.latest_version(self.root / "runs") < 0:
+            return []
+        runs = delta.read(self.root / "runs").select("sequence", "run_id", "stages", "tables")
+        return sorted(runs.collect(), key=itemgetter("sequence"))
 
     def _visible_names(self) -> list[str]:
         return [name for name in self.root.names() if name != ".DS_Store"]

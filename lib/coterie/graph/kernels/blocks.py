@@ -5,8 +5,8 @@ each alone, the same list of the rows that one reads from the other. That saves 
 globally, and messages need no ids.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -44,6 +44,8 @@ class Block:
     neighbours: Ints  # [entries] int32, ascending for each own user
     directions: Ints  # [entries] uint8
     read_by: Array  # [blocks, own / 8] bits: which own users each block reads
+    weights: Floats | None = None  # [entries] float32, if the edges have weights
+    attached: dict[str, pa.Table] = field(default_factory=dict)  # see `attach`
 
     def __post_init__(self) -> None:
         # numba compiles anew for read-only arrays, which is how unpacked blocks arrive.
@@ -73,7 +75,7 @@ class Block:
         return index_instances(self.starts, self.neighbours, self.degrees, self.first)
 
     def to_parcel(self) -> Parcel:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {part.name: getattr(self, part.name) for part in fields(self)}
 
 
 def block_of(keys: Keys, blocks: int) -> Ints:
@@ -82,16 +84,20 @@ def block_of(keys: Keys, blocks: int) -> Ints:
     return ((keys >> half) * np.uint64(blocks) >> half).astype(np.int32)
 
 
-def route(edges: pa.Table, blocks: int) -> Iterator[tuple[int, pa.Table]]:
-    """For each block, the (src, dst) rows with an end in it."""
-    at_src, at_dst = (block_of(user_keys(whole(edges[end])), blocks) for end in ("src", "dst"))
-    crossing = np.flatnonzero(at_src != at_dst)
-    rows = np.concatenate([np.arange(len(edges)), crossing])
-    targets = np.concatenate([at_src, at_dst[crossing]]).astype(np.uint16)
+def route(table: pa.Table, blocks: int) -> Iterator[tuple[int, pa.Table]]:
+    """For each block, the rows whose user_id is in it; or, of edges, those with an end in it."""
+    if blocks == 1:
+        yield 0, table
+        return
+    ends = ["user_id"] if "user_id" in table.column_names else ["src", "dst"]
+    homes = [block_of(user_keys(whole(table[end])), blocks) for end in ends]
+    crossing = np.flatnonzero(homes[0] != homes[-1])
+    rows = np.concatenate([np.arange(len(table)), crossing])
+    targets = np.concatenate([homes[0], homes[-1][crossing]]).astype(np.uint16)
     rows = rows[np.argsort(targets, kind="stable")]
     starts = starts_of(np.bincount(targets, minlength=blocks))
     for block in range(blocks):
-        yield block, edges.take(rows[starts[block] : starts[block + 1]])
+        yield block, table.take(rows[starts[block] : starts[block + 1]])
 
 
 def build(edges: pa.Table, number: int, blocks: int) -> tuple[Block, int]:
@@ -100,14 +106,30 @@ def build(edges: pa.Table, number: int, blocks: int) -> tuple[Block, int]:
     homes = block_of(keys, blocks)
     first, last = np.searchsorted(homes, [number, number + 1]).tolist()
     entries = _list_entries(src, dst, first, last)
-    del src, dst
     entries.sort()
     lengths, neighbours, directions, repeats = _merge_entries(entries, last - first)
+    del entries
     degrees = np.zeros(len(keys), np.int32)
     degrees[first:last] = lengths
     adjacency = Ragged(starts_of(lengths), neighbours)
     read_by = _readers(adjacency, homes, number, blocks)
-    return Block(number, ids, keys, degrees, first, *adjacency, directions, read_by), repeats
+    block = Block(number, ids, keys, degrees, first, *adjacency, directions, read_by)
+    if "weight" in edges.column_names:
+        # Sums of float32 values are exact in float64, so the order of the rows does not matter.
+        given = edges["weight"].to_numpy().astype(np.float32)
+        weights = _sum_weights(src, dst, given, first, *adjacency).astype(np.float32)
+        block = replace(block, weights=weights)
+    return block, repeats
+
+
+def attach(block: Block, tables: Mapping[str, pa.Table]) -> Block:
+    """Keep the rows about own users, with their place among those as `user`, and sorted by it."""
+    attached = {}
+    for name, table in tables.items():
+        users = pc.index_in(whole(table["user_id"]).cast(block.ids.type), block.ids[block.own])
+        table = table.drop_columns("user_id").append_column("user", users)
+        attached[name] = table.filter(users.is_valid()).sort_by("user")
+    return replace(block, attached=attached)
 
 
 def settle(block: Block, degrees: Ints, seed: int, hub_degree: int = HUB_DEGREE) -> Block:
@@ -120,7 +142,7 @@ def settle(block: Block, degrees: Ints, seed: int, hub_degree: int = HUB_DEGREE)
     if degrees.max(initial=0) <= hub_degree:
         return block
     luck = uniform(block.keys, seed, "hub")
-    owners, neighbours, blocks = block.owners, block.neighbours, len(block.read_by)
+    owners, neighbours = block.owners, block.neighbours
 
     def reads(reader: Ints, read: Ints) -> Bools:
         keep: Bools = (degrees <= hub_degree)[reader]
@@ -129,23 +151,30 @@ def settle(block: Block, degrees: Ints, seed: int, hub_degree: int = HUB_DEGREE)
         keep[doubt] = (degrees[other] >= hub) | (luck[other] * hub < hub_degree)
         return keep
 
-    adjacency, homes = Ragged(block.starts, neighbours), block_of(block.keys, blocks)
-    read_by = _readers(adjacency.where(reads(neighbours, owners)), homes, block.number, blocks)
-    keep = reads(owners, neighbours)
+    return thin(block, reads(owners, neighbours), reads(neighbours, owners))
+
+
+def thin(block: Block, keep: Bools, kept_there: Bools) -> Block:
+    """Keep some entries. `kept_there` marks those whose mirror the neighbour's block keeps."""
+    adjacency, blocks = Ragged(block.starts, block.neighbours), len(block.read_by)
+    homes = block_of(block.keys, blocks)
+    read_by = _readers(adjacency.where(kept_there), homes, block.number, blocks)
     starts, neighbours = adjacency.where(keep)
-    known = np.zeros(len(degrees), np.bool_)
+    known = np.zeros(len(block.keys), np.bool_)
     known[neighbours] = known[block.own] = True
     renumbered = np.cumsum(known, dtype=np.int32) - np.int32(1)
     return Block(
         number=block.number,
         ids=block.ids.filter(known),
         keys=block.keys[known],
-        degrees=degrees[known],
+        degrees=block.degrees[known],
         first=int(renumbered[block.first]),
         starts=starts,
         neighbours=renumbered[neighbours],
         directions=block.directions[keep],
         read_by=read_by,
+        weights=None if block.weights is None else block.weights[keep],
+        attached=block.attached,
     )
 
 
@@ -186,6 +215,19 @@ def _list_entries(src: Ints, dst: Ints, first: int, last: int) -> Ints:
             entries[count] = (followed - first) << 33 | follower << 2 | FOLLOWED
             count += 1
     return entries[:count]
+
+
+@kernel
+def _sum_weights(
+    src: Ints, dst: Ints, given: Floats, first: int, starts: Ints, neighbours: Ints
+) -> Floats:
+    sums = np.zeros(len(neighbours))
+    for row in range(len(src)):
+        for user, other in ((src[row] - first, dst[row]), (dst[row] - first, src[row])):
+            if 0 <= user < len(starts) - 1:
+                place = np.searchsorted(neighbours[starts[user] : starts[user + 1]], other)
+                sums[starts[user] + place] += given[row]
+    return sums
 
 
 @kernel

@@ -23,31 +23,29 @@ HAS_BLOCK, HAS_TABLES = "_block", "_tables"
 """Totals that tell the runner which rounds it must keep."""
 
 
-def run_whole(edges: Batches, program: Program, threads: int) -> Batches:
-    """Run every round of a graph that fits in one block."""
-    exchange = MemoryExchange(pa.Table.from_batches(edges))
+def run_whole(batches: Batches, program: Program, threads: int, routed: bool) -> Batches:
+    """Run every round of a graph that fits in one block, from its edges or from `route`'s cells."""
+    exchange = MemoryExchange(
+        _gather(batches)[0] if routed else {"edges": pa.Table.from_batches(batches)}
+    )
     with using_threads(threads):
         yield from cells.cut("result", program(exchange))
     for name, parts in exchange.tables.items():
         yield from _cut_table(name, pa.concat_tables(parts))
 
 
-def route_edges(edges: Batches, slots: Sequence[int]) -> Batches:
-    """Send each edge to the blocks of both its ends."""
-    for table in _regrouped(edges):
+def route(batches: Batches, name: str, slots: Sequence[int]) -> Batches:
+    """Send each row to the block of its user, and each edge to the blocks of both its ends."""
+    for table in _regrouped(batches):
         for block, rows in blocks.route(table, len(slots)):
             for sheet in cells.sheets(rows):
-                yield from cells.cut("edges", {"rows": rows[sheet]}, slots[block], whole=True)
+                yield from cells.cut(name, {"rows": rows[sheet]}, slots[block], whole=True)
 
 
 def open_block(mail: Batches, slots: Sequence[int]) -> Batches:
-    parts, slot = [], None
-    for batch in mail:
-        slot = batch["slot"][0].as_py()
-        parts += [parcel["rows"] for parcel in cells.each([batch])]
-    if slot is not None:
-        outcome = rounds.opening(pa.concat_tables(parts), slots.index(slot), len(slots))
-        parts.clear()
+    tables, slot = _gather(mail)
+    if "edges" in tables:
+        outcome = rounds.opening(tables, slots.index(slot), len(slots))
         assert outcome.block is not None
         yield from _cut_outcome(outcome, outcome.block, slot)
 
@@ -83,6 +81,17 @@ def read_table(stored: Batches, schema: pa.Schema) -> Batches:
     """The rows that `Outcome.tables` held, in the types that Spark expects."""
     for parcel in cells.each(stored):
         yield from parcel["rows"].select(schema.names).cast(schema).to_batches()
+
+
+def _gather(mail: Batches) -> tuple[dict[str, pa.Table], int]:
+    """The tables that were routed to one slot, and that slot."""
+    parts: dict[str, list[pa.Table]] = {}
+    slot = 0
+    for batch in mail:
+        slot = batch["slot"][0].as_py()
+        for name, parcel in zip(batch["kind"].to_pylist(), cells.each([batch]), strict=True):
+            parts.setdefault(name, []).append(parcel["rows"])
+    return {name: pa.concat_tables(tables) for name, tables in parts.items()}, slot
 
 
 def _cut_outcome(outcome: Outcome, block: Block, slot: int) -> Batches:

@@ -4,7 +4,7 @@ A step maps (block, inbox) to an outcome. A program calls `Exchange.round` with 
 another and sees only totals, so it runs unchanged inside a task or on the driver.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -63,9 +63,10 @@ def take_census(exchange: Exchange, seed: int, hub_degree: int = blocks.HUB_DEGR
     )
 
 
-def opening(edges: pa.Table, number: int, count: int) -> Outcome:
-    """Build block `number` of `count` from the rows routed to it."""
-    block, duplicates = blocks.build(edges, number, count)
+def opening(tables: dict[str, pa.Table], number: int, count: int) -> Outcome:
+    """Build block `number` of `count` from the "edges" routed to it, and attach the rest."""
+    block, duplicates = blocks.build(tables.pop("edges"), number, count)
+    block = blocks.attach(block, tables)
     totals = {
         "users": block.size,
         "entries": len(block.neighbours),
@@ -96,15 +97,19 @@ def deliver(messages: Sequence[pa.Array]) -> pa.Array:
 class MemoryExchange:
     """Runs the rounds in this process. One block is the fast path; more act as a cluster."""
 
-    def __init__(self, edges: pa.Table, count: int = 1) -> None:
+    def __init__(self, tables: Mapping[str, pa.Table], count: int = 1) -> None:
         self._count = count
-        self._routed = dict(blocks.route(edges, count)) if count > 1 else {0: edges}
+        self._routed: dict[int, dict[str, pa.Table]] = {number: {} for number in range(count)}
+        for name, table in tables.items():
+            for number, rows in blocks.route(table, count):
+                if len(rows):
+                    self._routed[number][name] = rows
         self._blocks: dict[int, Block] = {}
         self._inboxes: dict[int, Inbox] = {}
         self.tables: dict[str, list[pa.Table]] = {}
 
     def open(self) -> Totals:
-        numbers = [number for number, edges in self._routed.items() if len(edges)]
+        numbers = [number for number, tables in self._routed.items() if "edges" in tables]
         return self._close({n: opening(self._routed.pop(n), n, self._count) for n in numbers})
 
     def round(self, step: Step) -> Totals:

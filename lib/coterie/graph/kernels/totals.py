@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from coterie.arrays.ragged import places_in
 
 Totals = dict[str, Any]
 """Integers and int64 arrays, which are summed, and `shortlist`s, which are merged."""
@@ -16,9 +17,7 @@ def shortlist(rows: pa.Table, limit: int) -> Totals:
     rows = rows.take(pc.sort_indices(rows, [(name, "ascending") for name in rows.column_names]))
     if rows.column_names[0] != "group":
         return {"rows": rows[:limit], "limit": limit}
-    groups = rows["group"].to_numpy()
-    places = np.arange(len(groups)) - np.searchsorted(groups, groups)
-    return {"rows": rows.filter(places < limit), "limit": limit}
+    return {"rows": rows.filter(places_in(rows["group"].to_numpy()) < limit), "limit": limit}
 
 
 def merge(partials: Iterable[Totals]) -> Totals:

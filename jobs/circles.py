@@ -1,0 +1,5 @@
+"""`coterie circles`, for spark-submit."""
+
+from coterie.cli import submit
+
+submit("circles")

@@ -1,0 +1,5 @@
+"""`coterie tag`, for spark-submit."""
+
+from coterie.cli import submit
+
+submit("tag")

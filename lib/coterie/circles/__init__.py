@@ -1,0 +1,1 @@
+"""Each user's circles of friends, and the tags that name them."""

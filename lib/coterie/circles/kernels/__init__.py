@@ -1,0 +1,1 @@
+"""Ego networks, their circles and the tagger, over plain arrays."""

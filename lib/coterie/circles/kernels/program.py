@@ -1,0 +1,117 @@
+"""All rounds from a graph to named circles: cards, then a lesson for the tagger, then the work."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from coterie.arrays.hashing import uniform
+from coterie.arrays.packing import Parcel
+from coterie.arrays.types import Floats
+from coterie.circles.kernels import tagger
+from coterie.circles.kernels.circles import Circles, given_circles, list_members, named_after
+from coterie.circles.kernels.discovery import discover
+from coterie.circles.kernels.networks import Networks, egos_of, over_networks, send_cards
+from coterie.graph.kernels.blocks import Block
+from coterie.graph.kernels.rounds import Exchange, Inbox, Outcome
+from coterie.graph.kernels.totals import Totals, merge
+
+STUDIED_EGOS = 4000
+"""About this many teach the tagger, or are measured."""
+
+
+class Plan(NamedTuple):
+    """The blocks may have attached "tags", "egos", "circles" and "examples"."""
+
+    discovers: bool = True  # if so, any attached circles are earlier ones, and only lend their ids
+    listed: bool = False
+    has_tags: bool = False
+    has_examples: bool = False
+    coefficients: Sequence[float] = ()  # of a tagger that is already trained
+    first_free: int = 0  # the lowest id for a new circle
+    seed: int = 0
+    min_size: int = 5
+    min_owners: int = 2
+    tags_per_circle: int = 10
+
+    def circles(self, networks: Networks) -> Circles:
+        given = given_circles(networks)
+        if not self.discovers:
+            return given
+        found = discover(networks, self.min_size)
+        return named_after(found, given, self.first_free)
+
+
+def find_circles(exchange: Exchange, plan: Plan) -> Parcel:
+    """Fill the tables "circles" and "circle_tags"; return counts and the tagger's coefficients."""
+    learnt = learn_tagger(exchange, plan)
+    work = partial(_work, plan=plan, coefficients=np.array(learnt["coefficients"]))
+    return learnt | {"counts": learnt["counts"] | exchange.round(work)}
+
+
+def learn_tagger(exchange: Exchange, plan: Plan) -> Parcel:
+    counts, coefficients = deal_cards(exchange, plan), plan.coefficients or tagger.SHIPPED
+    if plan.has_tags and not plan.coefficients:
+        share = 1 if plan.has_examples else STUDIED_EGOS / max(counts["egos"], 1)
+        lesson = study(exchange, partial(learn, plan=plan), plan, share)
+        least = tagger.LEAST_EXAMPLES if plan.has_examples else tagger.LEAST_CIRCLES
+        counts["training_circles"] = lesson["circles"] if lesson.get("circles", 0) >= least else 0
+        if counts["training_circles"]:
+            coefficients = tagger.fit(lesson["gram"]).tolist()
+    return {"counts": counts, "coefficients": list(coefficients)}
+
+
+def deal_cards(exchange: Exchange, plan: Plan) -> Totals:
+    exchange.open()
+    return exchange.round(partial(send_cards, listed=plan.listed))
+
+
+def study(
+    exchange: Exchange, function: Callable[[Networks], Totals], plan: Plan, share: float
+) -> Totals:
+    """A round that sums `function` over a share of the egos, and deals the cards again."""
+    return exchange.round(partial(_study, function=function, plan=plan, share=share))
+
+
+def _study(
+    block: Block, inbox: Inbox, function: Callable[[Networks], Totals], plan: Plan, share: float
+) -> Outcome:
+    egos = egos_of(block, plan.listed)
+    egos = egos[uniform(block.keys[block.first + egos], plan.seed, "studied") < share]
+    totals = merge(over_networks(function, block, inbox.rows, egos, plan.seed))
+    return Outcome(rows=inbox.kept, kept=inbox.kept, totals=totals)
+
+
+def learn(networks: Networks, plan: Plan) -> Totals:
+    circles = plan.circles(networks)
+    lesson = (
+        tagger.from_examples(networks, circles)
+        if plan.has_examples
+        else tagger.from_halves(networks, circles, plan.seed)
+    )
+    return {"gram": lesson.gram(lesson.taught), "circles": int(lesson.taught.sum())}
+
+
+def _work(block: Block, inbox: Inbox, plan: Plan, coefficients: Floats) -> Outcome:
+    def work(networks: Networks) -> Outcome:
+        circles = plan.circles(networks)
+        totals = {
+            "ego_network_edges": len(networks.links.cells) // 2,
+            "circles": len(circles.egos),
+            "egos_without_circles": len(networks.egos) - len(np.unique(circles.egos)),
+        }
+        tables = {"circles": list_members(networks, circles)} if plan.discovers else {}
+        if plan.has_tags:
+            tables["circle_tags"] = tagger.name_circles(
+                networks, circles, coefficients, plan.min_owners, plan.tags_per_circle
+            )
+        return Outcome(totals=totals, tables=tables)
+
+    parts = over_networks(work, block, inbox.rows, egos_of(block, plan.listed), plan.seed)
+    tables = {
+        name: pa.concat_tables(part.tables[name] for part in parts)
+        for name in (parts[0].tables if parts else ())
+    }
+    return Outcome(totals=merge(part.totals for part in parts), tables=tables)
