@@ -1,4 +1,4 @@
-"""Circles on the public ego networks: python benchmarks/circles.py DATA [quality coefficients speed]
+"""Circles: python benchmarks/circles.py DATA [quality coefficients speed]
 
 DATA holds ego_facebook and ego_twitter, each with edges, tags and circles as Parquet.
 """

@@ -11,7 +11,8 @@ from pyarrow import csv
 from coterie.classify.kernels.features import Layout
 from coterie.dimensions.kernels.program import Recipe, find_dimensions
 from coterie.dimensions.kernels.space import Space
-from coterie.evaluate.kernels.methods import Trial, try_method
+from coterie.evaluate.kernels.methods import try_method
+from coterie.evaluate.kernels.splits import Trial
 from coterie.graph.kernels.rounds import MemoryExchange
 
 

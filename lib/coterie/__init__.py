@@ -16,6 +16,11 @@ _HOMES = {
     "CircleFinder": "coterie.api.circles",
     "CircleTagger": "coterie.api.circles",
     "CircleTaggerModel": "coterie.api.circles",
+    "SourceFusion": "coterie.api.fusion",
+    "SourceFusionModel": "coterie.api.fusion",
+    "SourceFeatures": "coterie.api.features",
+    "SourceFeaturesModel": "coterie.api.features",
+    "line_graph": "coterie.api.dimensions",
     "get_session": "coterie.spark.session",
 }
 __all__ = ["CoterieError", *_HOMES]

@@ -25,6 +25,10 @@ _WORK = {
     "evaluate": "coterie.jobs.evaluate:evaluate",
     "circles": "coterie.jobs.circles:circles",
     "tag": "coterie.jobs.circles:tag",
+    "fuse": "coterie.jobs.fusion:fuse",
+    "features": "coterie.jobs.features:features",
+    "line-graph": "coterie.jobs.line_graph:line_graph",
+    "update": "coterie.jobs.update:update",
 }
 _BRIEF_BYTES = 40 << 20
 """A run on less input than this ends before the JVM's optimising compiler would pay off."""
@@ -61,7 +65,7 @@ def copy_jars(folder: Path) -> None:
 
 
 def _perform(job: str, settings: Job) -> None:
-    from coterie.jobs.inputs import read_excluded
+    from coterie.jobs.inputs import begin
     from coterie.jobs.publishing import running
     from coterie.jobs.summary import print_summary
     from coterie.spark.session import get_session, require_delta
@@ -69,7 +73,7 @@ def _perform(job: str, settings: Job) -> None:
     spark = get_session(verbose=settings.verbose, brief=_is_brief(settings))
     require_delta(spark)
     with running(spark, job, settings) as run:
-        read_excluded(run)
+        begin(run)
         pkgutil.resolve_name(_WORK[job])(run, settings)
     print_summary(run)
 
@@ -77,9 +81,10 @@ def _perform(job: str, settings: Job) -> None:
 def _is_brief(settings: Job) -> bool:
     if users := getattr(settings, "users", 0):
         return bool(users < 200_000)
-    path = Path(getattr(settings, "edges", None) or getattr(settings, "home", None) or settings.out)
-    sizes = (file.stat().st_size for file in chain([path], path.rglob("*")) if file.is_file())
-    return path.exists() and all(total < _BRIEF_BYTES for total in accumulate(sizes))
+    paths = [Path(name) for name in settings.bulk()]
+    files = (file for path in paths for file in chain([path], path.rglob("*")))
+    sizes = (file.stat().st_size for file in files if file.is_file())
+    return all(map(Path.exists, paths)) and all(n < _BRIEF_BYTES for n in accumulate(sizes))
 
 
 def _option(name: str, field: FieldInfo, is_needed: bool) -> click.Option:
@@ -87,6 +92,8 @@ def _option(name: str, field: FieldInfo, is_needed: bool) -> click.Option:
     flag, text = f"--{name.replace('_', '-')}", field.description or ""
     if field.annotation is bool:
         return click.Option([flag, name], is_flag=True, default=None, help=text)
+    if get_origin(field.annotation) is dict:
+        return click.Option([flag, name], metavar="NAME=PATH", multiple=True, help=text)
     extra = field.json_schema_extra
     shown = str(extra["place"]) if isinstance(extra, dict) else name.rsplit("_")[-1].upper()
     if get_origin(field.annotation) is Literal:
@@ -100,7 +107,7 @@ def _option(name: str, field: FieldInfo, is_needed: bool) -> click.Option:
 
 def _command(job: str, kind: type[Job]) -> click.Command:
     def start(config: Path | None, **options: Any) -> None:
-        given = {name: value for name, value in options.items() if value is not None}
+        given = {name: value for name, value in options.items() if value not in (None, ())}
         try:
             _perform(job, gather(kind, given, config))
         except CoterieError as error:
@@ -111,6 +118,7 @@ def _command(job: str, kind: type[Job]) -> click.Command:
     options = [
         _option(field.alias or name, field, name in kind.needs)
         for name, field in kind.model_fields.items()
+        if name != "networks"
     ]
     options.sort(key=lambda option: not str(option.help).endswith("Required."))
     config = click.Option(

@@ -12,6 +12,7 @@ from coterie.settings import unknown_setting
 
 J = TypeVar("J", bound=Job)
 
+_TABLE = {"place": "TABLE"}
 _URI = re.compile(r"[a-zA-Z][\w+.-]+:/")
 
 
@@ -35,10 +36,17 @@ def _read(kind: type[Job], file: Path) -> dict[str, Any]:
         if name in values:
             raise CoterieError(f"{file} sets {name} twice. Keep one.")
         if name in fields:
-            extra = fields[name].json_schema_extra
-            is_place = isinstance(extra, dict) and isinstance(value, str) and value
-            values[name] = _beside(file, value, extra["place"]) if is_place else value  # type: ignore[index]
+            values[name] = _placed(file, name, value, fields[name].json_schema_extra)
     return values
+
+
+def _placed(file: Path, name: str, value: Any, extra: Any) -> Any:
+    if name == "source" and isinstance(value, list):
+        pairs = [str(item).partition("=") for item in value]
+        return [f"{key}={_placed(file, key, path, _TABLE)}" for key, _, path in pairs]
+    if (name in ("source", "networks") or extra is _TABLE) and isinstance(value, dict):
+        return {key: _placed(file, "", path, _TABLE) for key, path in value.items()}
+    return _beside(file, value, extra["place"]) if extra and value and type(value) is str else value
 
 
 def _beside(file: Path, place: str, kind: Any) -> str:

@@ -22,6 +22,13 @@ class Journal:
         yield
         self.seconds[name] = round(self.seconds.get(name, 0) + time.perf_counter() - begun, 3)
 
+    @contextmanager
+    def part(self, name: str) -> Iterator["Journal"]:
+        """A journal for one of several like inputs, whose counts come back under its name."""
+        own = Journal(notes=self.notes)
+        yield own
+        self.counts |= {f"{name}_{key}": count for key, count in own.counts.items()}
+
     def note(self, text: str) -> None:
         self.notes.append(text)
         log.warning("%s", text)

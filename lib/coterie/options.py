@@ -1,13 +1,18 @@
 """What each job takes: the stages' settings, and where to read and write."""
 
-from typing import ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from coterie.settings import (
     Circling,
     Clustering,
+    EdgeReading,
     Evaluation,
+    Featuring,
+    Fusing,
+    InBlocks,
+    Pairing,
     Preset,
     Tagging,
     Training,
@@ -15,6 +20,19 @@ from coterie.settings import (
     option,
     place,
 )
+
+Name = Annotated[str, Field(pattern=r"^[^:]{1,100}$")]
+Table = Annotated[str, Field(min_length=1)]
+
+
+def _as_named(value: Any) -> Any:
+    """NAME=PATH, once for each name."""
+    if not isinstance(value, list | tuple):
+        return value
+    pairs = [str(item).partition("=")[::2] for item in value]
+    if len({name.casefold() for name, path in pairs if path}) < len(pairs):
+        raise ValueError("Give each as NAME=PATH, with a name of its own")
+    return dict(pairs)
 
 
 class Job(Preset):
@@ -28,10 +46,17 @@ class Job(Preset):
     replace: bool = option(False, "Publish even if the input looks unlike the last one.")
     verbose: bool = option(False, "Show Spark's log, and full traces.")
 
+    def bulk(self) -> list[str]:
+        """The inputs that decide how long the job takes."""
+        given = self.model_dump()
+        names = [given.get("edges"), *given.get("source", {}).values()]
+        names += [path for tables in given.get("networks", {}).values() for path in tables.values()]
+        return [name for name in names if isinstance(name, str)] or [given.get("home") or self.out]
+
     @model_validator(mode="after")
     def _has_its_inputs(self) -> Self:
         for name in self.needs:
-            if getattr(self, name) is None:
+            if not getattr(self, name):
                 raise ValueError(missing_setting(name))
         return self
 
@@ -42,7 +67,7 @@ class ReadsUsers(Job):
     no_header: bool = option(False, "Text files with no header that is known start with data.")
 
 
-class ReadsEdges(ReadsUsers):
+class ReadsEdges(EdgeReading, ReadsUsers):
     edges: str | None = place("TABLE", None, "Rows of src and dst: src follows dst.")
     src_column: str | None = option(None, "The column of followers, if it is not src.")
     dst_column: str | None = option(None, "The column of the followed, if it is not dst.")
@@ -69,6 +94,34 @@ class Predicts(Training, ReadsLabels):
     candidates: str | None = place("TABLE", None, "Score only these users.")
 
 
+class ReadsSources(Fusing, ReadsLabels):
+    source: Annotated[dict[Name, Table], BeforeValidator(_as_named)] = option(
+        {}, "A source: long, wide, edges or user_dimensions. Give it once for each."
+    )
+    accounts: str | None = place("TABLE", None, "Rows of user_id, network and account_id.")
+
+
+class Network(BaseModel):
+    """A table [networks.NAME] of a config."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    posts: Table | None = None
+    profiles: Table | None = None
+    edges: Table | None = None
+    retweets: Table | None = None
+    tags: Table | None = None
+    typical: Table | None = None
+    min_posts: int | None = Field(None, ge=0)
+    min_profile_words: int | None = Field(None, ge=0)
+
+
+class ReadsNetworks(Featuring, ReadsSources):
+    networks: dict[Name, Network] = option({}, "In a config only: the raw tables of each network.")
+    lexicon: str | None = place("DIR", None, "A .dic file in LIWC's format. Default: TextBlob's.")
+    refit: bool = option(False, "Fit vocabularies and topics anew, which changes their columns.")
+
+
 class MakesCircles(Circling, ReadsTags, ReadsEdges):
     egos: str | None = place("TABLE", None, "Refresh only these users' circles; keep the others.")
 
@@ -78,10 +131,10 @@ class TakesCircles(MakesCircles):
     example_tags: str | None = place("TABLE", None, "Right answers: rows of ego, circle and tag.")
 
 
-class DimensionsJob(Clustering, ReadsTags, ReadsEdges):
+class DimensionsJob(Clustering, ReadsTags, ReadsEdges, BuildsOnTables):
     """Cluster the edges into social dimensions, and weigh each user's."""
 
-    needs = ("edges",)
+    needs: ClassVar[tuple[str, ...]] = ("edges",)
 
 
 class ClassifyJob(Predicts, BuildsOnTables):
@@ -102,17 +155,65 @@ class TagJob(TakesCircles, BuildsOnTables):
     needs = ("edges", "tags")
 
 
-class RunJob(Predicts, DimensionsJob, MakesCircles):
-    """Run every stage that the inputs allow, as one run."""
+class FuseJob(ReadsSources, BuildsOnTables):
+    """Predict labels from several sources. Without --labels, score users with the saved model."""
+
+    candidates: str | None = place("TABLE", None, "Score only these users.")
+
+
+class FeaturesJob(ReadsNetworks, BuildsOnTables):
+    """Turn each network's posts, profiles and edges into features for fuse."""
+
+    needs = ("networks",)
+
+
+class LineGraphJob(Pairing, ReadsEdges):
+    """List every pair of edges that meet at a user."""
+
+    needs = ("edges",)
+
+
+class UpdateJob(InBlocks, ReadsEdges):
+    """Change the edges, and refresh what they touch. --edges gives a whole new snapshot."""
+
+    add: str | None = place("TABLE", None, "Edges to add.")
+    remove: str | None = place("TABLE", None, "Edges to remove.")
+    forget: str | None = place("TABLE", None, "Users to remove from everything, for good.")
+    refit: bool = option(False, "Cluster all edges again, keeping the dimensions' ids.")
 
     @model_validator(mode="after")
-    def _has_labels_to_use(self) -> Self:
-        if self.labels is None and (self.audience or self.candidates):
-            raise ValueError("--audience and --candidates need labels. Give --labels too.")
+    def _has_one_kind_of_change(self) -> Self:
+        if not (self.add or self.remove or self.edges or self.forget or self.refit):
+            raise ValueError(
+                "Nothing would change. Give --add, --remove, --edges, --forget or --refit."
+            )
+        if self.edges and (self.add or self.remove):
+            raise ValueError(
+                "--edges is a whole snapshot, so --add and --remove cannot go with it. Give one or "
+                "the other; a config for update must not name edges unless it is a snapshot."
+            )
         return self
 
 
-class EvaluateJob(Evaluation, ReadsLabels, TakesCircles, BuildsOnTables):
+class RunJob(Predicts, ReadsNetworks, DimensionsJob, MakesCircles):
+    """Run every stage that the inputs allow, as one run."""
+
+    needs = ()
+
+    @model_validator(mode="after")
+    def _has_labels_to_use(self) -> Self:
+        if not (self.edges or self.source or self.networks):
+            raise ValueError(missing_setting("edges"))
+        if self.labels is None and (self.audience or self.candidates or self.source):
+            raise ValueError(
+                "--audience, --candidates and --source need labels. Give --labels too."
+            )
+        if (self.tags or self.egos) and not self.edges:
+            raise ValueError("--tags and --egos need edges. Give --edges too.")
+        return self
+
+
+class EvaluateJob(Evaluation, ReadsSources, TakesCircles, BuildsOnTables):
     """Measure predictions, circles or their tags beside simple baselines, on held-out users."""
 
     test_labels: str | None = place(
@@ -135,6 +236,7 @@ class DemoJob(Job):
 
     out: str = place("DIR", "demo-warehouse", "Folder for the Delta tables.")
     users: int = option(5000, "Users in the generated graph.", ge=500, le=10**9)
+    write_inputs: str | None = place("DIR", None, "Also save conf/volunteers.toml's inputs here.")
 
 
 JOBS: dict[str, type[Job]] = {
@@ -145,4 +247,8 @@ JOBS: dict[str, type[Job]] = {
     "evaluate": EvaluateJob,
     "circles": CirclesJob,
     "tag": TagJob,
+    "features": FeaturesJob,
+    "fuse": FuseJob,
+    "line-graph": LineGraphJob,
+    "update": UpdateJob,
 }

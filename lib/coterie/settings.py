@@ -1,8 +1,8 @@
-"""The stages' settings, once. Options, config keys and the Python API's arguments come from here."""
+"""The stages' settings, once: options, config keys and the API's Params come from here."""
 
 import difflib
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -12,6 +12,11 @@ MOST_DIMENSIONS = 50_000
 MOST_BLOCKS = 10_000
 
 Method = Literal["coterie", "paper", "modmax", "wvrn", "degree", "majority"]
+Comparison = Literal["models", "completions", "sources", "families", "positives"]
+Family = Literal[
+    "demographics", "completeness", "lexicon", "emotion", "words", "topics", "followee_topics",
+    "retweet_topics", "posting", "friends", "dimensions", "circle_tags",
+]  # fmt: skip
 METHODS: tuple[Method, ...] = ("coterie", "paper", "modmax", "wvrn", "degree", "majority")
 
 
@@ -56,6 +61,8 @@ class Settings(BaseModel):
         if not fault["loc"]:
             return str(fault["ctx"]["error"])
         name = str(fault["loc"][0])
+        if name == "networks" and len(fault["loc"]) > 2:
+            return f"{'.'.join(map(str, fault['loc']))} is {fault['input']!r}. {fault['msg']}."
         if fault["type"] == "missing":
             return missing_setting(name)
         if fault["type"] == "extra_forbidden":
@@ -64,6 +71,8 @@ class Settings(BaseModel):
 
 
 def missing_setting(name: str) -> str:
+    if name == "networks":
+        return "Give a --config with a table [networks.NAME] for each network's files."
     return f"--{name.replace('_', '-')} is required; give it as an option or in a config."
 
 
@@ -85,13 +94,26 @@ class InBlocks(Settings):
     )
 
 
-class Clustering(InBlocks, Preset):
+class EdgeReading(Settings):
+    unweighted: bool = option(False, "Ignore a weight column.")
+    user_type: str | None = option(None, "With src_type and dst_type: the kind that is a user.")
+
+
+class Pairing(Settings):
+    max_pairs: int = option(250_000_000, "Refuse a line graph of more pairs of edges.", ge=1)
+    hub_pairs: int | None = option(None, "Keep a seeded sample of this many pairs per user.", ge=1)
+
+
+class Clustering(InBlocks, Pairing, EdgeReading, Preset):
     k: int | None = option(
         None, "Number of dimensions. Default: follows from the graph.", ge=1, le=MOST_DIMENSIONS
     )
-    method: Literal["kmeans"] = option("kmeans", "How the edges are partitioned.")
+    method: Literal["kmeans", "line-graph", "graphframes"] = option(
+        "kmeans", "How edges are partitioned. graphframes builds the line graph, and is slow."
+    )
+    directed: bool = option(False, "Count whom a user follows apart from who follows them.")
     rounds: int | None = option(
-        None, "Most rounds of k-means. Default: 3, or 100 for the paper.", ge=1, le=1000
+        None, "Most rounds of clustering. Default: 3; 100 for the paper.", ge=1, le=1000
     )
     weights_per_user: int = option(64, "Most weights kept for a user.", ge=1, le=1024)
     size_exponent: float = option(
@@ -105,15 +127,41 @@ class Clustering(InBlocks, Preset):
                 f"size_exponent is {self.size_exponent}, but the default weights already allow "
                 "for a dimension's size. Drop it, or use the paper preset."
             )
+        if self.directed and (self.k or 0) > MOST_DIMENSIONS // 2:
+            raise ValueError(
+                f"k is {self.k}; with directed it may be {MOST_DIMENSIONS // 2} at most."
+            )
         if self.preset == "paper" and "weights_per_user" in self.model_fields_set:
             raise ValueError("The paper preset keeps every membership. Drop weights_per_user.")
         return self
 
 
-class Training(Settings):
-    penalty: float | None = option(None, "The SVM's C. Default: chosen by validation.", gt=0)
+class Ranking(Settings):
     audience: bool = option(False, "Each label is a list of seeds; rank everyone else.")
     top: int = option(10_000, "Users in each audience.", ge=1, lt=2**31)
+
+
+class Training(Ranking):
+    penalty: float | None = option(None, "The SVM's C. Default: chosen by validation.", gt=0)
+
+
+class Fusing(Ranking):
+    model: Literal["msnl", "isfs", "regmvmt", "rls"] = option("msnl", "What fuses the sources.")
+    completion: Literal["conditional", "msndc", "nearest", "mean", "drop"] = option(
+        "conditional", "How a user's missing sources are filled in."
+    )
+
+
+class Featuring(Settings):
+    families: Annotated[tuple[Family, ...], _COMMAS] = option(
+        get_args(Family), "The features to make, where the tables allow.", min_length=1
+    )
+    min_posts: int = option(10, "An account with fewer posts is missing from its network.", ge=0)
+    min_profile_words: int = option(50, "The same, in a network that has no posts.", ge=0)
+    topics: int | None = option(None, "Number of topics. Default: by perplexity.", ge=2, le=200)
+    ignore_columns: Names | None = option(
+        None, "Profile columns to leave out, such as the label's."
+    )
 
 
 class Evaluation(Training):
@@ -123,6 +171,9 @@ class Evaluation(Training):
     splits: int = option(5, "Random splits for each share.", ge=1, le=100)
     methods: Annotated[tuple[Method, ...], _COMMAS] = option(
         METHODS, "What to compare.", min_length=1
+    )
+    comparisons: Annotated[tuple[Comparison, ...], _COMMAS] = option(
+        get_args(Comparison), "With sources: what to compare.", min_length=1
     )
 
 

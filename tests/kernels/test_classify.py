@@ -10,7 +10,8 @@ from coterie.classify.kernels import svm
 from coterie.classify.kernels.calibration import calibrate
 from coterie.classify.kernels.examples import Examples, sampling_chances
 from coterie.classify.kernels.features import Layout
-from coterie.classify.kernels.model import Model, predict, shortlist_audiences, train
+from coterie.classify.kernels.model import Model, train
+from coterie.classify.kernels.scoring import predict, shortlist_audiences
 from graphs import fit, planted
 
 
@@ -61,7 +62,7 @@ def test_calibration_recovers_planted_probabilities(exclusive):
 
 def test_classes_get_one_prediction_each_and_ten_rows(graph):
     model, batches = trained(graph, lambda user: [f"g{user % 12}"] if user % 5 == 0 else None)
-    rows = pa.Table.from_batches(predict(batches, model)).to_pandas()
+    rows = pa.Table.from_batches(predict(batches, model, ["user_id"])).to_pandas()
     assert set(rows.groupby("user_id").size()) == {10}
     assert (rows.in_training == (rows.user_id % 5 == 0)).all()
     chosen = rows[rows.predicted & ~rows.in_training]
@@ -74,15 +75,15 @@ def test_overlapping_labels_are_predicted_without_knowing_their_number(graph):
         return [name for name, step in (("even", 2), ("third", 3)) if user % step == 0]
 
     model, batches = trained(graph, lambda user: labels_of(user) if user % 5 == 0 else None)
-    rows = pa.Table.from_batches(predict(batches, model)).to_pylist()
+    rows = pa.Table.from_batches(predict(batches, model, ["user_id"])).to_pylist()
     assert np.mean([r["predicted"] == (r["label"] in labels_of(r["user_id"])) for r in rows]) > 0.95
 
 
 def test_an_audience_is_the_seeds_group_without_the_seeds(graph):
     seeds = set(range(600, 720, 12))
     model, batches = trained(graph, lambda user: ["fan"] if user in seeds else None, audience=True)
-    rows = pa.Table.from_batches(shortlist_audiences(batches, model, 80))
-    everyone = pa.Table.from_batches(shortlist_audiences(batches, model, 5000))
+    rows = pa.Table.from_batches(shortlist_audiences(batches, model, ["user_id"], 80))
+    everyone = pa.Table.from_batches(shortlist_audiences(batches, model, ["user_id"], 5000))
     best, truly = (table.sort_by([("score", "descending")])[:80] for table in (rows, everyone))
     assert best == truly
     assert len(everyone) == 1190 and not seeds & set(everyone["user_id"].to_pylist())

@@ -9,7 +9,8 @@ from coterie.classify.kernels.examples import Examples
 from coterie.classify.kernels.features import Layout
 from coterie.classify.kernels.linear import Verdict
 from coterie.evaluate.kernels import metrics, relational
-from coterie.evaluate.kernels.methods import Trial, try_method
+from coterie.evaluate.kernels.methods import try_method
+from coterie.evaluate.kernels.splits import Trial
 from graphs import TOY, fit, planted, table_of
 
 

@@ -52,10 +52,10 @@ def test_candidates_and_exclusions_limit_an_audience(published, labels_file, tmp
 
 
 def test_many_labelled_users_are_sampled(published, tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "MOST_USERS", 200)
+    monkeypatch.setattr(sampling, "MOST_CELLS", 2 * 200)
     file = labels(tmp_path, [(user, "rare" if user % 4 == 0 else "usual") for user in range(600)])
     summary = succeed("classify", labels=file, from_=published, out=tmp_path / "out")
-    assert "stratified sample of at most about 200 of 600" in summary
+    assert "at most about 200 of the 600 labelled users" in summary
     rare = read(tmp_path / "out", "predictions").query("label == 'rare'")
     assert rare.probability.mean() == pytest.approx(0.25, abs=0.03)
 

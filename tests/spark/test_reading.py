@@ -5,9 +5,10 @@ import gzip
 import pytest
 
 from coterie import CoterieError
-from coterie.graph.edges import take_in
+from coterie.graph.edges import Reading, take_in
 from coterie.journal import Journal
 from coterie.tables.columns import DST, SRC
+from coterie.tables.intake import Intake
 from coterie.tables.scratch import Scratch
 from coterie.tables.sources import open_source
 from coterie.tables.storage import Place
@@ -20,9 +21,12 @@ def edges_in(spark, tmp_path):
         for i, part in enumerate(parts):
             content = part if isinstance(part, bytes) else part.encode()
             (tmp_path / "in" / f"{i}.{suffix}").write_bytes(content)
-        rows, origin, is_text, _ = open_source(spark, str(tmp_path / "in"), [SRC, DST], no_header)
+        source = open_source(spark, str(tmp_path / "in"), [SRC, DST], no_header=no_header)
         scratch = Scratch(Place.at(spark, str(tmp_path / "scratch")))
-        return sorted(map(tuple, take_in(rows, origin, scratch, Journal(), is_text).rows.collect()))
+        edges = take_in(
+            source.rows, Intake(source.origin, scratch, Journal()), Reading(source.is_text)
+        )
+        return sorted(map(tuple, edges.rows.select("src", "dst").collect()))
 
     return read
 

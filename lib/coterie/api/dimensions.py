@@ -1,7 +1,7 @@
 """Social dimensions as an estimator and its model."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from pyspark.ml import Estimator, Model
 from pyspark.ml.linalg import VectorUDT
@@ -11,9 +11,10 @@ from pyspark.sql.types import StructField, StructType
 from coterie.api.params import Configured
 from coterie.api.work import working
 from coterie.dimensions.kernels.profiles import vectorise_weights
-from coterie.dimensions.stage import Dimensions, fit_dimensions
+from coterie.dimensions.stage import Dimensions, Fit, fit_dimensions
 from coterie.errors import CoterieError
-from coterie.settings import Clustering
+from coterie.graph.line_graph import build, named_ends
+from coterie.settings import Clustering, Pairing
 from coterie.tables import ids
 from coterie.tables.columns import USER, locate
 from coterie.tables.storage import Place
@@ -23,13 +24,24 @@ class SocialDimensionsModel(Model, Configured[Clustering]):
     """Its DataFrames read from files: those of `fit` until `unpersist`, or those of `load`."""
 
     _kind = Clustering
-    _found: Dimensions
+    _fitted: Fit
     _home: Place
     _is_temporary = False
 
-    edge_dimensions: DataFrame
     counts: dict[str, int]
     """Rows read and dropped, and the sizes of the results."""
+
+    @property
+    def _found(self) -> Dimensions:
+        return self._fitted.found
+
+    @property
+    def edge_dimensions(self) -> DataFrame:
+        return self._fitted.edges
+
+    @property
+    def node_dimensions(self) -> DataFrame | None:
+        return self._fitted.others
 
     @property
     def user_dimensions(self) -> DataFrame:
@@ -60,13 +72,11 @@ class SocialDimensionsModel(Model, Configured[Clustering]):
         return rows.mapInArrow(partial(vectorise_weights, k=self._found.space.k), schema)
 
     def _save_files(self, folder: Place) -> None:
-        self._found.save(folder)
-        self.edge_dimensions.write.parquet((folder / "edges").uri)
+        self._fitted.save(folder)
         (folder / "counts.json").write_json(self.counts)
 
     def _load_files(self, folder: Place) -> None:
-        self._home, self._found = folder, Dimensions.load(folder)
-        self.edge_dimensions = folder.spark.read.parquet((folder / "edges").pattern)
+        self._home, self._fitted = folder, Fit.load(folder)
         self.counts = (folder / "counts.json").read_json()
 
     def _reads_from(self, folder: Place) -> bool:
@@ -77,13 +87,29 @@ class SocialDimensions(Estimator[SocialDimensionsModel], Configured[Clustering])
     """Fits on a DataFrame of src and dst, or on a GraphFrame."""
 
     _kind = Clustering
+    _earlier: Fit | None = None
+
+    def continuing(self, model: SocialDimensionsModel) -> Self:
+        """Make `fit` a refit, in which this model's dimensions keep their ids."""
+        self._earlier = model._fitted
+        return self
 
     def _fit(self, dataset: Any) -> SocialDimensionsModel:
         model, settings = SocialDimensionsModel(**self._given()), self._settings()
         with working(dataset) as work:
-            edges, journal, scratch = work.edges(dataset), work.journal, work.scratch
-            found, model.edge_dimensions = fit_dimensions(edges, settings, scratch, journal)
-            model._home, model._is_temporary = scratch.folder, True
-            model._found, model.counts = found.save(model._home), journal.counts
-        scratch.drop("edges")
+            edges = work.edges(
+                dataset, unweighted=settings.unweighted, user_type=settings.user_type
+            )
+            fit = fit_dimensions(edges, settings, *work, self._earlier)
+            model._home, model._is_temporary = work.scratch.folder, True
+            model._fitted = fit._replace(found=fit.found.save(model._home))
+        work.scratch.drop("inputs")
+        model.counts = work.journal.counts
         return model
+
+
+def line_graph(edges: Any, **settings: Any) -> Any:
+    """A GraphFrame with a vertex (id, src, dst) for each edge, and the rows of `line_graph`."""
+    with working(edges) as work:
+        rows = named_ends(work.edges(edges))
+        return build(rows, Pairing.check(settings), *work).graph_frame()

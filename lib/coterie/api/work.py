@@ -12,12 +12,13 @@ from pyspark.sql import DataFrame, SparkSession
 
 from coterie.classify.labels import take_users
 from coterie.errors import CoterieError
-from coterie.graph.edges import Edges, take_in
+from coterie.fusion.accounts import ROLES, Accounts, take_accounts
+from coterie.graph.edges import Edges, Reading, take_in
 from coterie.journal import Journal
 from coterie.spark.faults import plain_errors
 from coterie.spark.machine import is_local
-from coterie.tables.columns import DST, SRC, USER, Role, with_roles
-from coterie.tables.intake import Intake
+from coterie.tables.columns import DST, EDGE_EXTRAS, SRC, USER, Role, with_roles
+from coterie.tables.intake import Intake, Source
 from coterie.tables.scratch import Scratch
 from coterie.tables.storage import Place
 
@@ -26,13 +27,22 @@ class Work(NamedTuple):
     scratch: Scratch
     journal: Journal
 
-    def edges(self, dataset: Any) -> Edges:
-        rows = with_roles(frame_of(dataset), [SRC, DST], "the edges")
-        return take_in(rows, "the edges", self.scratch, self.journal)
+    def edges(self, dataset: Any, **reading: Any) -> Edges:
+        return take_in(
+            *self.open(dataset, [SRC, DST, *EDGE_EXTRAS], "the edges"), Reading(**reading)
+        )
 
     def open(self, dataset: Any, roles: Sequence[Role], origin: str) -> tuple[DataFrame, Intake]:
-        rows = with_roles(frame_of(dataset), roles, origin)
-        return rows, Intake(origin, self.scratch, self.journal)
+        return with_roles(frame_of(dataset), roles, origin), self.intake(origin)
+
+    def intake(self, origin: str) -> Intake:
+        return Intake(origin, self.scratch.within("inputs").apart(), self.journal)
+
+    def accounts(self, dataset: DataFrame | None) -> Accounts | None:
+        if dataset is None:
+            return None
+        source = Source.of(frame_of(dataset), "the accounts", ROLES)
+        return take_accounts(source, self.intake(source.origin))
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from coterie.arrays.packing import Parcel, pack, unpack
 from coterie.arrays.threads import using_threads
+from coterie.arrays.totals import Totals, merge
 
 CELL_BYTES = 4 << 20
 
@@ -61,6 +62,17 @@ def sheets(rows: pa.Table | pa.Array) -> Iterator[slice]:
     """Ranges of rows that fill about a cell each, and start at multiples of 8."""
     step = max(len(rows) * CELL_BYTES // max(rows.nbytes, 1) // 8, 1) * 8
     return (slice(first, first + step) for first in range(0, len(rows), step))
+
+
+def merge_totals(partials: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    yield from cut("totals", merge(each(partials)))
+
+
+def sum_batches(
+    batches: Iterable[pa.RecordBatch], function: Callable[[pa.RecordBatch], Totals]
+) -> Iterator[pa.RecordBatch]:
+    with using_threads(1):
+        yield from cut("totals", merge(map(function, batches)), whole=True)
 
 
 def call(

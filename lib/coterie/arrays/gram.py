@@ -7,7 +7,7 @@ products of whatever rows went into it, and those of several sets of rows add up
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve
+from scipy.linalg import cho_factor, cho_solve
 
 from coterie.arrays.types import Array, Floats
 
@@ -38,5 +38,7 @@ def gram_of(columns: Floats, weights: Floats | None = None, grid: int | None = N
 
 def solve_ridge(covariance: Floats, with_targets: Floats, penalty: float | Floats) -> Floats:
     """The weights w of (covariance + penalty) w = with_targets."""
-    system = covariance + np.diag(np.broadcast_to(penalty, len(covariance)))
-    return np.asarray(solve(system, with_targets, assume_a="pos", check_finite=False))
+    system = covariance.copy()
+    system[np.diag_indices(len(system))] += penalty
+    factor = cho_factor(system.T, lower=True, overwrite_a=True, check_finite=False)
+    return np.asarray(cho_solve(factor, with_targets, check_finite=False))

@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 import pyarrow as pa
 
-from coterie.arrays.ragged import Ragged
+from coterie.arrays.ragged import Ragged, whole
 from coterie.arrays.threads import kernel
 from coterie.arrays.types import Array, Floats, Ints, Keys
 
@@ -14,6 +14,11 @@ def user_keys(ids: pa.Array) -> Keys:
     """Hash each id's text, so that 7 and "7" agree. Keys order users; they may collide."""
     text = Ragged.from_binary(ids.cast(pa.large_string()), np.dtype(np.uint8))
     return _scramble(_fold(text.starts, text.cells))
+
+
+def in_key_order(rows: pa.Table) -> pa.Table:
+    """An order that looks random, and that only the user_id decides."""
+    return rows.take(np.argsort(user_keys(whole(rows["user_id"])), kind="stable"))
 
 
 def draw(keys: Keys, seed: int, purpose: str) -> Keys:

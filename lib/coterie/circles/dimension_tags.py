@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 from coterie.circles.kernels.tag_features import Counts
 from coterie.circles.kernels.tagger import SHIPPED, score_batches
 from coterie.circles.tags import Tags
+from coterie.dimensions.nodes import user_ends
 from coterie.dimensions.stage import Dimensions
 from coterie.settings import Tagging
 from coterie.tables import ids
@@ -27,7 +28,7 @@ def name_dimensions(
     """Columns dimension and top_tags, from rows of src, dst and dimension."""
     owned = ids.keyed_as(tags.rows.select("user_id", "key"), found.id_type)
     owned = owned.join(found.profiles, "user_id", "left_semi").distinct()
-    members = scratch.keep("members", _members(edges))
+    members = scratch.keep("members", _members(user_ends(edges, found.space)))
     grouped = members.join(owned, "user_id", "inner").groupBy("dimension", "key")
     pairs = grouped.agg(F.count("*").alias("owners"), F.sum("inside").alias("friends_inside"))
     counts = (
@@ -49,8 +50,7 @@ def name_dimensions(
     return best.groupBy("dimension").agg(in_order.alias("top_tags"))
 
 
-def _members(edges: DataFrame) -> DataFrame:
-    ends = edges.select(F.explode(F.array("src", "dst")).alias("user_id"), "dimension")
+def _members(ends: DataFrame) -> DataFrame:
     counted = ends.repartition("user_id").groupBy("user_id", "dimension")
     inside, own = F.col("inside"), Window.partitionBy("user_id")
     enough = F.least(F.sum(inside).over(own) * MEMBER_SHARE, F.max(inside).over(own))

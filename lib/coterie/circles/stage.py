@@ -96,7 +96,7 @@ def run_on_networks(
 ) -> Results:
     """Run a program on blocks that hold the material."""
     edges, kind = material.edges, material.id_type
-    follows = edges.rows.select(F.col("src").cast(kind), F.col("dst").cast(kind))
+    follows = edges.between_users().select(F.col("src").cast(kind), F.col("dst").cast(kind))
     if settings.undirected:
         follows = follows.union(follows.select("dst", "src"))
     egos = None if material.egos is None else ids.keyed_as(material.egos, kind)

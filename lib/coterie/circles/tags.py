@@ -62,11 +62,11 @@ def take_examples(rows: DataFrame, intake: Intake) -> DataFrame:
 
 
 def take_circles(rows: DataFrame, intake: Intake, is_text: bool) -> DataFrame:
-    """Distinct rows of ego, circle and member: longs where they were given as such, or else text."""
+    """Distinct rows of ego, circle and member: longs if given as such, or else text."""
     names = ("ego", "circle", "member")
     texts = rows.select([ids.as_text(rows, name, intake.origin) for name in names])
     numeric = {name: F.bool_and(ids.as_integer(F.col(name)).isNotNull()) for name in names}
-    kept, is_long = intake.keep("circle", texts, ["ego", "member"], (), **numeric)
+    kept, is_long = intake.keep("circle", texts, ["ego", "member"], (), (), **numeric)
     is_long["circle"] &= is_text or rows.schema["circle"].dataType.typeName() != "string"
     is_long["ego"] = is_long["member"] = is_long["ego"] and is_long["member"]
     typed = [F.col(name).cast("long" if is_long[name] else "string") for name in names]

@@ -26,11 +26,11 @@ class Labels(NamedTuple):
     def keyed_as(self, id_type: DataType) -> DataFrame:
         return ids.keyed_as(self.rows, id_type)
 
-    def matches_nobody(self) -> CoterieError:
+    def matches_nobody(self, home: str = "the graph") -> CoterieError:
         examples = ", ".join(repr(row[0]) for row in self.rows.select("user_id").take(3))
         return CoterieError(
-            f"None of the users in {self.origin} is in the graph (it has {examples}). Use the "
-            "same ids as the edges: 007 is not 7, and Ann is not ann."
+            f"None of the users in {self.origin} is in {home} (it has {examples}). Use the "
+            "same ids in both: 007 is not 7, and Ann is not ann."
         )
 
 
@@ -53,10 +53,7 @@ def take_labels(
     )
     user = F.when(user.isNull() & label.isNotNull(), no_user).otherwise(user)
     rows = rows.select(user.alias("user_id"), label.alias("label"))
-    is_excluded = F.lit(False)
-    if excluded is not None:
-        rows = rows.join(excluded.withColumn("listed", F.lit(True)), "user_id", "left")
-        is_excluded = F.col("listed").isNotNull()
+    rows, is_excluded = ids.flagged(rows, excluded, "user_id")
     fate = (
         F.when(F.col("user_id").isNull(), "empty").when(is_excluded, "excluded").otherwise("kept")
     )

@@ -10,6 +10,7 @@ from coterie.classify.kernels.examples import sampling_chances
 from coterie.classify.labels import Labels
 from coterie.dimensions.stage import Dimensions
 from coterie.journal import Journal
+from coterie.spark.luck import user_luck
 
 MOST_USERS = 200_000
 MOST_CELLS = 40_000_000
@@ -19,6 +20,17 @@ BACKGROUND = 20_000
 """About this many unlabelled users stand for everyone, in an audience."""
 
 
+class Population(NamedTuple):
+    rows: DataFrame  # one for each user_id
+    users: int
+    name: str  # how messages name it
+    most_sampled: int = MOST_USERS
+
+    @staticmethod
+    def of(dimensions: Dimensions) -> "Population":
+        return Population(dimensions.profiles, dimensions.space.users, "the graph")
+
+
 class Sample(NamedTuple):
     rows: DataFrame  # profiles, with labels (null if unknown) and the chance of being sampled
     names: list[str]  # the labels that some user in the graph has
@@ -26,32 +38,35 @@ class Sample(NamedTuple):
 
 
 def sample_users(
-    dimensions: Dimensions, labels: Labels, audience: bool, seed: int, journal: Journal
+    population: Population, labels: Labels, audience: bool, seed: int, journal: Journal
 ) -> Sample:
     """Every labelled user if they are few enough; else a sample that favours rare labels."""
-    keyed, profiles = labels.keyed_as(dimensions.id_type), dimensions.profiles
+    profiles, home = population.rows, population.name
+    keyed = labels.keyed_as(profiles.schema["user_id"].dataType)
     sizes, inside, outside = _count(keyed, profiles)
     if not inside:
-        raise labels.matches_nobody()
+        raise labels.matches_nobody(home)
     journal.add("labelled_users", inside)
     journal.add("labelled_users_outside_graph", outside)
     if outside:
-        journal.note(f"Users in {labels.origin} left out for not being in the graph: {outside:,}.")
+        journal.note(f"Users in {labels.origin} left out for not being in {home}: {outside:,}.")
     names = [name for name in labels.names if name in sizes]
     if lost := [name for name in labels.names if name not in sizes]:
-        journal.note(f"No user in the graph has {len(lost)} of the labels, such as {lost[0]!r}.")
+        journal.note(f"No user in {home} has {len(lost)} of the labels, such as {lost[0]!r}.")
 
-    limit = min(MOST_USERS, MOST_CELLS // max(len(names), 1))
+    limit = min(population.most_sampled, MOST_CELLS // max(len(names), 1))
     chance = F.lit(1.0)
     if inside > limit:
-        journal.note(f"Using a stratified sample of at most about {limit:,} of {inside:,} users.")
+        journal.note(
+            f"Sampling at most about {limit:,} of the {inside:,} labelled users, by label."
+        )
         chances = sampling_chances(np.array(list(sizes.values())), inside, limit)
         chance = _best_chance(dict(zip(sizes, chances.tolist(), strict=True)))
     if audience:
-        background = min(min(BACKGROUND, limit) / max(dimensions.space.users - inside, 1), 1.0)
+        background = min(min(BACKGROUND, limit) / max(population.users - inside, 1), 1.0)
         chance = F.when(F.col("labels").isNull(), background).otherwise(chance)
     rows = profiles.join(keyed, "user_id", "left" if audience else "inner")
-    rows = rows.withColumn("chance", chance).where(_luck(seed) < F.col("chance"))
+    rows = rows.withColumn("chance", chance).where(user_luck(seed, "sample") < F.col("chance"))
     return Sample(rows, names, inside)
 
 
@@ -70,8 +85,3 @@ def _best_chance(chances: dict[str, float]) -> Column:
     lookup = F.create_map(*(F.lit(part) for pair in chances.items() for part in pair))
     best = F.array_max(F.transform("labels", lambda label: lookup[label]))
     return F.coalesce(best, F.lit(chances.get("", 1.0)))
-
-
-def _luck(seed: int) -> Column:
-    bits = F.xxhash64(F.col("user_id").cast("string"), F.lit(f"sample {seed}"))
-    return F.shiftrightunsigned(bits, 11) / 2.0**53

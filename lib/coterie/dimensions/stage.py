@@ -1,20 +1,24 @@
 """From edges to social dimensions, as DataFrames."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DataType
+from pyspark.sql.types import ArrayType, DataType
 
 from coterie import __version__
 from coterie.dimensions.kernels.profiles import list_weights
-from coterie.dimensions.kernels.program import Recipe, find_dimensions
+from coterie.dimensions.kernels.program import Recipe, choose_k, find_dimensions
 from coterie.dimensions.kernels.space import Space
-from coterie.graph.edges import Edges
-from coterie.graph.runners import run_program
+from coterie.dimensions.nodes import Coding
+from coterie.errors import CoterieError
+from coterie.graph import line_graph
+from coterie.graph.edges import ENDS, Edges
+from coterie.graph.runners import Results, run_program
 from coterie.graph.sizing import choose_blocks
 from coterie.journal import Journal
 from coterie.settings import Clustering
@@ -37,19 +41,11 @@ class Dimensions:
         return Dimensions(self.space, ids.without(self.profiles, users))
 
     def user_dimensions(self) -> DataFrame:
-        lists = self.profiles.select("user_id", "weights").mapInArrow(
-            partial(list_weights, k=self.space.k),
-            f"user_id {self.id_type.simpleString()}, dimensions array<int>, weights array<float>",
-        )
-        pairs = F.inline(F.arrays_zip("dimensions", "weights")).alias("dimension", "weight")
-        weights = lists.select("user_id", pairs)
-        space_id = F.lit(self.space.space_id).alias("space_id")
-        return weights.select("user_id", "dimension", F.col("weight").cast("double"), space_id)
+        return _weights_of(self.profiles, ["user_id"], self.space)
 
     def summary(self) -> DataFrame:
-        top = f"array<{self.id_type.simpleString()}>"
-        schema = f"dimension int, edges long, users long, top_users {top}"
-        return self.profiles.sparkSession.createDataFrame(self.space.dimensions, schema).coalesce(1)
+        rows = self.profiles.sparkSession.createDataFrame(self.space.dimensions).coalesce(1)
+        return rows.withColumn("top_users", F.col("top_users").cast(ArrayType(self.id_type)))
 
     def save(self, folder: Place) -> "Dimensions":
         """Store the state, and return the same dimensions as read from there."""
@@ -59,28 +55,73 @@ class Dimensions:
     @staticmethod
     def load(folder: Place) -> "Dimensions":
         space = Space(**(folder / "space.arrow").read_parcel())
-        id_type = "long" if pa.types.is_integer(space.landmarks.type) else "string"
-        reader = folder.spark.read.schema(_profile_schema(id_type))
+        has_integers = pa.types.is_integer(space.dimensions["top_users"].type.value_type)
+        reader = folder.spark.read.schema(profile_schema("long" if has_integers else "string"))
         return Dimensions(space, reader.parquet((folder / "profiles").pattern))
 
 
+class Fit(NamedTuple):
+    """Dimensions with their edges, which is what a refit starts from."""
+
+    found: Dimensions
+    edges: DataFrame  # the rows of `edge_dimensions`
+    others: DataFrame | None = None  # the rows of `node_dimensions`, if there are kinds of node
+
+    def save(self, folder: Place) -> "Fit":
+        scratch = Scratch(folder)
+        others = None if self.others is None else scratch.keep("others", self.others)
+        return Fit(self.found.save(folder), scratch.keep("edges", self.edges), others)
+
+    @staticmethod
+    def load(folder: Place) -> "Fit":
+        edges, others = (Scratch(folder).find(name) for name in ("edges", "others"))
+        assert edges is not None
+        return Fit(Dimensions.load(folder), edges, others)
+
+
 def fit_dimensions(
-    edges: Edges, settings: Clustering, scratch: Scratch, journal: Journal
-) -> tuple[Dimensions, DataFrame]:
-    """The dimensions, and each edge's. Both read from `scratch`, so keep it while they are used."""
-    recipe = Recipe(**{name: value for name, value in settings if name in Recipe._fields})
-    executor = executor_of(edges.rows.sparkSession)
-    blocks = settings.blocks or choose_blocks(edges.users, edges.size, edges.id_bytes, executor)
+    edges: Edges,
+    settings: Clustering,
+    scratch: Scratch,
+    journal: Journal,
+    earlier: Fit | None = None,
+    replaces: str = "",
+) -> Fit:
+    """Refit the `earlier` dimensions, if the settings allow. The result reads from `scratch`."""
+    if earlier and (difference := _difference(earlier.found.space, settings, edges)):
+        journal.note(f"These dimensions start a new space_id, since {difference} has changed.")
+        replaces, earlier = earlier.found.space.space_id, None
+    before = earlier.found.space if earlier else None
+    kinds = (
+        *edges.kinds[:1],
+        *dict.fromkeys([*(before.kinds[1:] if before else ()), *edges.kinds[1:]]),
+    )
+    recipe = recipe_of(settings)._replace(kinds=kinds, replaces=replaces)
+    coding = Coding(kinds, settings.directed)
+    rows = coding.graph(edges)
+    if earlier:
+        rows = with_earlier(rows, coding.assignment(earlier.edges))
+    elif settings.method == "graphframes":
+        k = choose_k(recipe, edges.users, edges.size)
+        rows = with_earlier(rows, line_graph.propagate_labels(rows, k, settings, scratch, journal))
+    nodes = edges.users * (1 + settings.directed)
+    blocks = settings.blocks or choose_blocks(
+        nodes, edges.size, edges.id_bytes, executor_of(rows.sparkSession)
+    )
 
     # A killed run left its rounds under this name, if it had the same input and settings.
-    attempt = repr((edges.checksum, recipe, blocks, __version__)).encode()
+    start = before and (before.space_id, before.objective, before.edges, before.changed_edges)
+    attempt = repr(
+        (edges.checksum, recipe, start, settings.hub_pairs, blocks, __version__)
+    ).encode()
     name = f"dimensions-{hashlib.blake2b(attempt, digest_size=8).hexdigest()}"
     if (scratch.folder / name).exists():
         journal.note("Resumed from the finished rounds of an interrupted run.")
-    program = partial(find_dimensions, recipe=recipe)
-    results = run_program(program, {"edges": edges.rows}, blocks, scratch.within(name))
+    program = partial(find_dimensions, recipe=recipe, earlier=before)
+    results = run_program(program, {"edges": rows}, blocks, scratch.within(name))
+    fit = _read(results, rows.schema["src"].dataType, edges.rows.schema["src"].dataType, coding)
 
-    space = Space(**results.parcel)
+    space = fit.found.space
     if settings.k and space.k < settings.k:
         journal.note(f"k is lowered from {settings.k:,} to {space.k:,}, the number of edges.")
     journal.counts |= {
@@ -91,11 +132,72 @@ def fit_dimensions(
         "dimensions": len(space.dimensions),
         "blocks": blocks,
     }
-    id_type = edges.rows.schema["src"].dataType.simpleString()
-    edge_schema = f"src {id_type}, dst {id_type}, dimension int, mutual boolean"
-    profiles = results.table("profiles", _profile_schema(id_type))
-    return Dimensions(space, profiles), results.table("edges", edge_schema)
+    if before:
+        journal.counts["new_dimensions"] = space.k - before.k
+    return fit
 
 
-def _profile_schema(id_type: str) -> str:
-    return f"user_id {id_type}, degree int, weights binary, ties binary"
+def recipe_of(settings: Clustering) -> Recipe:
+    return Recipe(**{name: value for name, value in settings if name in Recipe._fields})
+
+
+def with_earlier(rows: DataFrame, assignment: DataFrame) -> DataFrame:
+    """Add the column earlier: the edge's dimension in `assignment`, whichever way round."""
+    kind = rows.schema["src"].dataType
+    src, dst = (
+        F.col(end) if assignment.schema[end].dataType == kind else ids.like(F.col(end), kind)
+        for end in ENDS
+    )
+    known = assignment.where(src.isNotNull() & dst.isNotNull()).select(
+        F.least(src, dst).alias("low"),
+        F.greatest(src, dst).alias("high"),
+        F.col("dimension").alias("earlier"),
+    )
+    is_same = (F.least(*ENDS) == F.col("low")) & (F.greatest(*ENDS) == F.col("high"))
+    return rows.join(known, is_same, "left").drop("low", "high")
+
+
+def profile_schema(id_type: str) -> str:
+    return f"user_id {id_type}, degree int, weights binary, ties binary, mix binary"
+
+
+def edge_schema(id_type: str) -> str:
+    return f"src {id_type}, dst {id_type}, dimension int, mutual boolean"
+
+
+def _difference(space: Space, settings: Clustering, edges: Edges) -> str | None:
+    """What rules out a refit."""
+    same = {
+        "k": settings.k in (None, space.asked_k, space.k),
+        "the preset": settings.preset == space.preset,
+        "the method": settings.method == space.method,
+        "directed": settings.directed == space.directed,
+        "the users' kind": list(edges.kinds[:1]) == space.kinds[:1],
+    }
+    return next((name for name, is_same in same.items() if not is_same), None)
+
+
+def _read(results: Results, node_type: DataType, id_type: DataType, coding: Coding) -> Fit:
+    space = Space(**results.parcel)
+    profiles = results.table("profiles", profile_schema(node_type.simpleString()))
+    edges = results.table("edges", edge_schema(node_type.simpleString()))
+    if coding.is_plain:
+        return Fit(Dimensions(space, profiles), edges)
+    users, others = coding.profiles(profiles, id_type)
+    if not (count := users.count()):
+        raise CoterieError(f"No node is of the kind {space.kinds[0]!r}. Check --user-type.")
+    top = space.dimensions["top_users"]
+    top = top.cast(pa.list_(pa.int64())) if id_type == ids.INTEGERS else top
+    space = replace(space, users=count, dimensions=space.dimensions.set_column(3, "top_users", top))
+    weights = _weights_of(others, ["node_type", "node_id"], space) if space.kinds else None
+    return Fit(Dimensions(space, users), coding.edges(edges, id_type), weights)
+
+
+def _weights_of(profiles: DataFrame, names: list[str], space: Space) -> DataFrame:
+    heading = ", ".join(f"{name} {kind}" for name, kind in profiles.select(names).dtypes)
+    lists = profiles.select(*names, "weights").mapInArrow(
+        partial(list_weights, k=space.k), f"{heading}, dimensions array<int>, weights array<float>"
+    )
+    pairs = F.inline(F.arrays_zip("dimensions", "weights")).alias("dimension", "weight")
+    weight, space_id = F.col("weight").cast("double"), F.lit(space.space_id).alias("space_id")
+    return lists.select(*names, pairs).select(*names, "dimension", weight, space_id)

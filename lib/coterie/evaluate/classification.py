@@ -8,16 +8,18 @@ from pyspark.sql import functions as F
 
 from coterie.classify.kernels.features import Layout
 from coterie.classify.labels import Labels
-from coterie.classify.sampling import Sample, sample_users
+from coterie.classify.sampling import Population, Sample, sample_users
 from coterie.classify.stage import require_learnable, wants_audience
 from coterie.dimensions.kernels.space import Space
 from coterie.dimensions.stage import Dimensions, fit_dimensions
 from coterie.errors import CoterieError
-from coterie.evaluate.kernels.methods import Trial, try_method
+from coterie.evaluate.kernels.methods import try_method
+from coterie.evaluate.kernels.splits import Trial
 from coterie.graph.edges import take_in
 from coterie.journal import Journal
 from coterie.settings import Clustering, Evaluation
 from coterie.spark.tasks import in_one_task
+from coterie.tables.intake import Intake
 from coterie.tables.scratch import Scratch
 
 MOST_EDGES = {"modmax": 2_000_000, "wvrn": 5_000_000, "paper": 20_000_000}
@@ -38,26 +40,22 @@ def compare(
     """The rows of `metrics`. With `later` labels there is one split, and they are its test."""
     space, audience = dimensions.space, wants_audience(labels, settings, journal)
     with journal.stage("sampling users"):
-        everyone = labels if later is None else _joined(labels, later, journal)
-        sample = sample_users(dimensions, everyone, audience, settings.seed, journal)
+        everyone = with_test_users(labels, later, journal)
+        sample = sample_users(Population.of(dimensions), everyone, audience, settings.seed, journal)
         require_learnable(sample, everyone, audience, space.k)
         sample = sample._replace(rows=scratch.keep("sample", sample.rows))
-        _require_both_sides(sample, labels, later)
-    given = {name: value for name, value in settings if name in Trial._fields}
-    given.update(labels=sample.names, audience=audience)
-    trial = Trial(**given)
+        trial = trial_of(settings, sample, audience, labels, later)
 
     parts = []
     for name in settings.methods:
         if limit := _passed_limit(name, space, len(sample.names)):
-            journal.note(f"{name} is left out: it runs up to {limit}.")
+            journal.note(f"{name} is left out: it takes {limit}.")
             continue
         with journal.stage(f"measuring {name}"):
             own = dimensions
             if name == "paper" and space.preset != "paper":
                 own = _as_in_paper(edges, settings.seed, scratch.within("paper"))
-            table = _measure(name, trial, own, sample.rows, edges)
-        parts.append(table.add_column(0, "method", pa.array([name] * len(table), pa.string())))
+            parts.append(_measure(name, trial, own, sample.rows, edges))
     if not parts:
         raise CoterieError("The graph is too large for these methods. Add coterie to --methods.")
     return pa.concat_tables(parts)
@@ -80,22 +78,26 @@ def _measure(
 
 def _as_in_paper(edges: DataFrame, seed: int, scratch: Scratch) -> Dimensions:
     aside = Journal()
-    taken = take_in(edges.select("src", "dst"), "edge_dimensions", scratch, aside)
+    taken = take_in(edges.select("src", "dst"), Intake("edge_dimensions", scratch, aside))
     return fit_dimensions(taken, Clustering(preset="paper", seed=seed), scratch, aside)[0]
 
 
 def _passed_limit(name: str, space: Space, labels: int) -> str | None:
+    if space.kinds and name in MOST_EDGES:
+        return "one kind of node"
     if space.edges > MOST_EDGES.get(name, space.edges):
-        return f"{MOST_EDGES[name]:,} edges"
+        return f"up to {MOST_EDGES[name]:,} edges"
     if name == "modmax" and space.users > MOST_MODMAX_USERS:
-        return f"{MOST_MODMAX_USERS:,} users"
+        return f"up to {MOST_MODMAX_USERS:,} users"
     if name == "wvrn" and space.users * labels > MOST_WVRN_CELLS:
-        return f"{MOST_WVRN_CELLS:,} users × labels"
+        return f"up to {MOST_WVRN_CELLS:,} users × labels"
     return None
 
 
-def _joined(labels: Labels, later: Labels, journal: Journal) -> Labels:
+def with_test_users(labels: Labels, later: Labels | None, journal: Journal) -> Labels:
     """Both sets, told apart by is_test. A user in both is not tested, having been trained on."""
+    if later is None:
+        return labels
     repeated = later.rows.join(labels.rows, "user_id", "left_semi").count()
     journal.counts["test_users_also_in_training"] = repeated
     if repeated:
@@ -109,7 +111,9 @@ def _joined(labels: Labels, later: Labels, journal: Journal) -> Labels:
     )
 
 
-def _require_both_sides(sample: Sample, labels: Labels, later: Labels | None) -> None:
+def trial_of(
+    settings: Evaluation, sample: Sample, audience: bool, labels: Labels, later: Labels | None
+) -> Trial:
     train, test = sample.labelled - 1, 1
     if later is not None:
         sides = sample.rows.select(F.count_if(~F.col("is_test")), F.count_if("is_test"))
@@ -120,3 +124,6 @@ def _require_both_sides(sample: Sample, labels: Labels, later: Labels | None) ->
             f"{later.origin if later else 'a split'} {test:,} others to test on. At least 2 and 1 "
             "are needed; check that the ids are those of the edges."
         )
+    given = {name: value for name, value in settings if name in Trial._fields}
+    given.update(labels=sample.names, audience=audience)
+    return Trial(**given)

@@ -7,46 +7,63 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import LongType
 
 from coterie.errors import CoterieError
-from coterie.journal import Journal
 from coterie.spark.faults import plain_errors, refuse
-from coterie.tables import ids
-from coterie.tables.scratch import Scratch
+from coterie.tables import ids, text
+from coterie.tables.intake import Intake
 
 ENDS = ("src", "dst")
+KINDS = ("src_type", "dst_type")
+MOST_KINDS = 16
 
-_DROPPED = ("empty_edge_rows", "filtered_edges", "excluded_edges", "self_loops")
+_DROPPED = ("empty_edge_rows", "filtered_edges", "excluded_edges", "self_loops", "weightless_edges")
 
 
 class Edges(NamedTuple):
-    rows: DataFrame  # src, dst: both long or both string; no self-loops, but repeats
+    rows: DataFrame  # src, dst: both long or both string; no self-loops, but repeats; any extras
     size: int
     users: int  # an estimate, within a few percent
     id_bytes: int  # mean size of an id
     checksum: str  # of the rows, in any order
+    is_weighted: bool = False  # there is a column weight, and its values differ
+    kinds: tuple[str, ...] = ()  # in the columns src_type and dst_type, with users first
 
     def ends(self) -> DataFrame:
         return self.rows.select(F.explode(F.array(*ENDS)).alias("user_id"))
 
+    def between_users(self) -> DataFrame:
+        rows = self.rows
+        for kind in KINDS if self.kinds else ():
+            rows = rows.where(F.col(kind) == self.kinds[0])
+        return rows.select(*ENDS)
 
-def take_in(
-    rows: DataFrame,
-    origin: str,
-    scratch: Scratch,
-    journal: Journal,
-    is_text: bool = False,
-    where: str | None = None,
-    excluded: DataFrame | None = None,
-) -> Edges:
-    """Ids from a text file become longs if every one of them is written as a long is."""
-    if "weight" in map(str.lower, rows.columns):
-        journal.note(f"The weights in {origin} are not used: every edge counts once.")
+
+class Reading(NamedTuple):
+    is_text: bool = False  # if so, ids become longs if every one is written as a long is
+    where: str | None = None
+    unweighted: bool = False
+    user_type: str | None = None
+    may_be_empty: bool = False
+
+
+AS_GIVEN = Reading()
+
+
+def take_in(rows: DataFrame, intake: Intake, reading: Reading = AS_GIVEN) -> Edges:
+    origin, is_text, where = intake.origin, reading.is_text, reading.where
+    extras = []
+    if "weight" in rows.columns and not reading.unweighted:
+        weight = F.coalesce(text.number(rows, "weight", origin), F.lit(1.0))
+        rows, extras = rows.withColumn("weight", weight), ["weight"]
+    rows, kinds = _with_kinds(rows, intake, reading.user_type)
     with plain_errors(f"--where {where!r} does not fit {origin}", "Give a SQL condition."):
         wanted = F.coalesce(F.expr(where or "true"), F.lit(False)).alias("wanted")
-        rows = rows.select(*(ids.exact(rows, end, origin).alias(end) for end in ENDS), wanted)
+        ends = [ids.exact(rows, end, origin).alias(end) for end in ENDS]
+        extras += KINDS if kinds else ()
+        rows = rows.select(*ends, *extras, wanted)
     typed_longs = all(rows.schema[end].dataType == LongType() for end in ENDS)
     if not typed_longs:
         rows = rows.withColumns({end: F.col(end).cast("string") for end in ENDS})
-    rows = _with_fate(rows, origin, excluded)
+    rows = _with_fate(rows, intake, kinds).select(*ENDS, *extras, "fate")
 
     # Each end is stored as a number or as text, since the type is known only after the last row.
     parts = {}
@@ -56,18 +73,18 @@ def take_in(
     rows = rows.withColumns(parts)
     for end in ENDS:
         is_other = F.col(f"{end}_number").isNull() & (F.col("fate") == 0)
-        text = ids.intact(F.col(end).cast("string"), origin)
-        rows = rows.withColumn(f"{end}_text", F.when(is_other, text))
+        name = ids.intact(F.col(end).cast("string"), origin)
+        rows = rows.withColumn(f"{end}_text", F.when(is_other, name))
 
     seen = Observation()
-    kept = rows.observe(seen, *_tallies()).where(F.col("fate") == 0)
+    kept = rows.observe(seen, *_tallies(extras, is_text)).where(F.col("fate") == 0)
     with plain_errors(f"{origin} cannot be read", "Check the file, and any --where."):
-        stored = scratch.keep("edges", kept.drop(*ENDS, "fate"))
+        stored = intake.scratch.keep("edges", kept.drop(*ENDS, "fate"))
     tally = seen.get
     dropped = {name: tally[name] for name in _DROPPED}
-    journal.counts |= {"edge_rows": tally["rows"], **dropped}
+    intake.journal.counts |= {"edge_rows": tally["rows"], **dropped}
     count = tally["rows"] - sum(dropped.values())
-    if not count:
+    if not count and not reading.may_be_empty:
         why = ", ".join(f"{name.replace('_', ' ')}: {n}" for name, n in dropped.items() if n)
         raise CoterieError(
             f"{origin} has no edges{f' left ({why})' if why else ''}. It needs at least one row "
@@ -80,25 +97,51 @@ def take_in(
         )
 
     def restored(end: str) -> Column:
-        number, text = F.col(f"{end}_number"), F.col(f"{end}_text")
-        return (F.coalesce(text, number.cast("string")) if tally["text"] else number).alias(end)
+        number, name = F.col(f"{end}_number"), F.col(f"{end}_text")
+        return (F.coalesce(name, number.cast("string")) if tally["text"] else number).alias(end)
 
-    users = min(tally["users"], 2 * count)
-    id_bytes = 8 + (tally["text"] or 0) // (2 * count)
+    users = min(tally["users"] or 0, 2 * count)
+    id_bytes = 8 + (tally["text"] or 0) // max(2 * count, 1)
     checksum = f"{count} {tally['sum']} {bool(tally['text'])}"
-    return Edges(stored.select(*map(restored, ENDS)), count, users, id_bytes, checksum)
+    is_weighted = tally.get("lightest") != tally.get("heaviest")
+    rows = stored.select(*map(restored, ENDS), *extras)
+    return Edges(rows, count, users, id_bytes, checksum, is_weighted, kinds)
 
 
-def _with_fate(rows: DataFrame, origin: str, excluded: DataFrame | None) -> DataFrame:
+def _with_kinds(
+    rows: DataFrame, intake: Intake, user_type: str | None
+) -> tuple[DataFrame, tuple[str, ...]]:
+    """Both columns of kinds, in lower case, if there is either. An empty kind is the users'."""
+    if not (given := [name for name in KINDS if name in rows.columns]):
+        return rows, ()
+    tidied = {name: text.folded(text.tidy(rows, name, intake.origin)) for name in given}
+    rows = rows.withColumns(dict.fromkeys(KINDS, F.lit(None).cast("string")) | tidied)
+    each = rows.select(F.explode(F.array_compact(F.array(*KINDS))).alias("kind"), "src_type")
+    counted = each.groupBy("kind").agg(F.count_if(F.col("kind") == F.col("src_type")))
+    found = {row[0]: row[1] for row in sorted(counted.take(MOST_KINDS + 1))}
+    if len(found) > MOST_KINDS:
+        raise CoterieError(
+            f"{intake.origin} has over {MOST_KINDS} kinds of node, such as {max(found)!r}. Check "
+            "that src_type and dst_type hold kinds, such as user or video."
+        )
+    users = (user_type or "user").lower()
+    if not user_type and users not in found and any(found.values()):
+        users = max(found, key=found.__getitem__)
+        intake.journal.note(f"The users are the nodes of kind {users!r}; --user-type changes that.")
+    return rows.fillna(users, list(KINDS)), (users, *(kind for kind in found if kind != users))
+
+
+def _with_fate(rows: DataFrame, intake: Intake, kinds: tuple[str, ...]) -> DataFrame:
     """Add `fate`: 0 for a row that is kept, or else 1 + the reason's place in `_DROPPED`."""
-    src, dst = map(F.col, ENDS)
-    is_excluded = F.lit(False)
-    if excluded is not None:
-        user = ids.like(excluded["user_id"], rows.schema["src"].dataType)
-        for end in ENDS:
-            listed = excluded.select(user.alias(f"{end}_listed")).distinct()
-            rows = rows.join(listed, F.col(end) == F.col(f"{end}_listed"), "left")
-            is_excluded |= F.col(f"{end}_listed").isNotNull()
+    origin, (src, dst), is_excluded = intake.origin, map(F.col, ENDS), F.lit(False)
+    for end, kind in zip(ENDS, KINDS, strict=True):
+        rows, is_listed = ids.flagged(rows, intake.excluded, end)
+        is_excluded |= is_listed & (F.col(kind) == kinds[0]) if kinds else is_listed
+    is_loop = (src == dst) & (F.col(KINDS[0]) == F.col(KINDS[1])) if kinds else src == dst
+    weight = F.col("weight") if "weight" in rows.columns else F.lit(1)
+    negative = refuse(
+        f"{origin} has the weight ", weight, ". Drop such rows with --where, or pass --unweighted."
+    )
     no_id = refuse(
         f"{origin} has an edge with an empty id: src is '",
         src,
@@ -111,26 +154,34 @@ def _with_fate(rows: DataFrame, origin: str, excluded: DataFrame | None) -> Data
         .when(~F.col("wanted"), 2)
         .when(src.isNull() | dst.isNull(), no_id)
         .when(is_excluded, 3)
-        .when(src == dst, 4)
+        .when(is_loop, 4)
+        .when(weight < 0, negative)
+        .when(weight < 1e-30, 5)
         .otherwise(0)
     )
-    return rows.select(src, dst, fate.alias("fate"))
+    return rows.withColumn("fate", fate)
 
 
-def _tallies() -> list[Column]:
+def _tallies(extras: list[str], is_text: bool) -> list[Column]:
     fate = F.col("fate")
     text_bytes = [F.coalesce(F.octet_length(f"{end}_text"), F.lit(0)) for end in ENDS]
     texts = F.array_compact(F.array(*(f"{end}_text" for end in ENDS)))
     has_text = text_bytes[0] + text_bytes[1] > 0
     spoilt = F.when(has_text, F.filter(texts, ids.is_spoilt_integer))
-    return [
+    of_text = [
         F.min(F.array_min(spoilt)).alias("spoilt"),
         F.bool_or(has_text & (F.size(spoilt) < F.size(texts))).alias("has_names"),
+    ]
+    weight = F.when(fate == 0, F.col("weight"))
+    of_weights = [F.min(weight).alias("lightest"), F.max(weight).alias("heaviest")]
+    return [
+        *(of_text if is_text else ()),
+        *(of_weights if "weight" in extras else ()),
         F.count("*").alias("rows"),
         *(F.count_if(fate == i + 1).alias(name) for i, name in enumerate(_DROPPED)),
         F.sum(text_bytes[0] + text_bytes[1]).alias("text"),
         F.hll_sketch_estimate(F.hll_union(F.hll_sketch_agg("src"), F.hll_sketch_agg("dst"))).alias(
             "users"
         ),
-        F.sum(F.when(fate == 0, F.shiftright(F.xxhash64(*ENDS), 38))).alias("sum"),
+        F.sum(F.when(fate == 0, F.shiftright(F.xxhash64(*ENDS, *extras), 38))).alias("sum"),
     ]

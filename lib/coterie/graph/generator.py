@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from coterie.spark.luck import luck
+
 _LAYERS = 2
 _SKEW = 2.5  # row = rows × uniform^this, which gives in-degrees a tail of exponent about 2.7
 _ID_BITS = 40
@@ -92,4 +94,4 @@ class PlantedGraph:
         return F.shiftrightunsigned(F.xxhash64(F.lit(f"{purpose} {self.seed}"), *keys), 11)
 
     def _uniform(self, purpose: str, key: Column) -> Column:
-        return self._draw(purpose, key) / 2.0**53
+        return luck(self.seed, purpose, key)

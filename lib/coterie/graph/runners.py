@@ -17,11 +17,12 @@ from pyspark.sql.types import DataType, StructType
 
 from coterie.arrays import cells
 from coterie.arrays.packing import Parcel
+from coterie.arrays.totals import Totals
 from coterie.graph.kernels import post
 from coterie.graph.kernels.rounds import Program, Step
-from coterie.graph.kernels.totals import Totals
 from coterie.journal import log
 from coterie.spark.machine import executor_of
+from coterie.spark.tasks import merged
 from coterie.tables.scratch import Scratch
 
 
@@ -115,8 +116,7 @@ class ShuffleExchange:
         def run() -> Parcel:
             log.info("  round %d, in %d blocks", self._rounds, len(self._slots))
             partials = _of_kind(self._scratch.keep_cells(name, outcomes()), "totals")
-            merged = partials.coalesce(1).mapInArrow(post.merge_totals, cells.SCHEMA)
-            return cells.join(merged.toArrow())[0]
+            return merged(partials.coalesce(1))
 
         totals = self._scratch.remember(name, run)
         if totals.pop(post.HAS_TABLES, 0):

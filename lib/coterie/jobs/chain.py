@@ -1,27 +1,44 @@
 """The job `run`: every stage that the inputs allow."""
 
+from pyspark.sql import DataFrame
+
 from coterie.circles.stage import Material
+from coterie.classify.labels import Labels
 from coterie.jobs import guards, inputs
 from coterie.jobs.circles import add_circles
-from coterie.jobs.learning import add_dimensions, add_predictions, note_stale_predictions
+from coterie.jobs.features import add_features, open_networks
+from coterie.jobs.fusion import add_fusion, gather
+from coterie.jobs.learning import add_dimensions, add_predictions, add_summary, earlier_fit
 from coterie.jobs.publishing import Run
 from coterie.options import RunJob
 
 
 def run_all(run: Run, settings: RunJob) -> None:
     # The small inputs come first, so that a mistake in them costs no time.
-    candidates, egos = (inputs.read_users(run, settings, name) for name in ("candidates", "egos"))
+    candidates = inputs.read_users(run, settings, "candidates")
     labels = inputs.read_labels(run, settings) if settings.labels else None
-    if labels:
-        guards.require_similar_labels(run, labels)
-    tags, edges = inputs.read_tags(run, settings), inputs.read_edges(run, settings)
+    for stage in ("classify", "fuse"):
+        if labels:
+            guards.require_similar_labels(run, labels, stage)
+    accounts, networks = inputs.read_accounts(run, settings), open_networks(run, settings)
+    if settings.edges:
+        _on_the_graph(run, settings, labels, candidates)
+    features = add_features(run, settings, networks, accounts) if networks else None
+    if labels and (features or settings.source):
+        gathered = gather(run, settings, features=features, accounts=accounts)
+        add_fusion(run, settings, gathered, labels, candidates)
+
+
+def _on_the_graph(
+    run: Run, settings: RunJob, labels: Labels | None, candidates: DataFrame | None
+) -> None:
+    egos, tags = inputs.read_users(run, settings, "egos"), inputs.read_tags(run, settings)
+    earlier, edges = earlier_fit(run), inputs.read_edges(run, settings)
     if labels:
         guards.require_labelled_user(edges, labels)
-
-    found = add_dimensions(run, settings, edges, tags)
+    fit = add_dimensions(run, settings, edges, earlier)
+    add_summary(run, fit, tags, settings)
     if labels:
-        add_predictions(run, settings, found, labels, candidates)
-    else:
-        note_stale_predictions(run, found)
+        add_predictions(run, settings, fit.found, labels, candidates)
     if tags or egos is not None:
         add_circles(run, settings, Material(edges, tags, egos))

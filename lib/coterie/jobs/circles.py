@@ -4,7 +4,7 @@ from pyspark.sql import DataFrame
 
 from coterie.circles import refresh
 from coterie.circles.stage import Material, Named, make_circles
-from coterie.dimensions.stage import Dimensions
+from coterie.dimensions.stage import Dimensions, Fit
 from coterie.errors import CoterieError
 from coterie.jobs import guards, inputs
 from coterie.jobs.learning import add_summary
@@ -22,11 +22,10 @@ def circles(run: Run, settings: CirclesJob) -> None:
 def tag(run: Run, settings: TagJob) -> None:
     given = inputs.read_circles(run, settings)
     if given is None:
-        home = inputs.home_of(run, settings)
-        if (given := home.table("circles")) is None:
+        if (given := run.home.table("circles")) is None:
             raise CoterieError(
-                f"{home.root} holds no circles. Run `coterie circles` into it first, or give your "
-                "own with --circles."
+                f"{run.home.root} holds no circles. Run `coterie circles` into it first, or give "
+                "your own with --circles."
             )
         given = ids.without(given, run.excluded, "ego", "member")
     egos = inputs.read_users(run, settings, "egos")
@@ -34,12 +33,13 @@ def tag(run: Run, settings: TagJob) -> None:
     edges = inputs.read_edges(run, settings)
     add_circles(run, settings, Material(edges, tags, egos, given, examples=examples))
     if tags and egos is None and (state := run.warehouse.state("dimensions")):
-        found = Dimensions.load(state.folder)
-        add_summary(run, found, run.warehouse.required("edge_dimensions"), tags, settings)
+        fit = Fit(Dimensions.load(state.folder), run.warehouse.required("edge_dimensions"))
+        add_summary(run, fit, tags, settings)
 
 
 def add_circles(run: Run, settings: Circling, material: Material) -> Named:
-    earlier, state = run.warehouse.table("circles"), run.warehouse.state("circles")
+    home = run.warehouse if run.warehouse.state("circles") else run.home
+    earlier, state = home.table("circles"), home.state("circles")
     if material.egos is None:
         guards.require_similar_size(run, material.edges.size, "circles")
     size = material.edges.size

@@ -5,10 +5,11 @@ from rich import box
 from rich.table import Table
 
 from coterie.circles.stage import Material
-from coterie.classify.labels import Labels
 from coterie.evaluate.circles import compare_circles
 from coterie.evaluate.classification import compare
+from coterie.evaluate.fusion import compare_fusion
 from coterie.jobs import guards, inputs
+from coterie.jobs.fusion import gather
 from coterie.jobs.publishing import Run
 from coterie.options import EvaluateJob
 
@@ -21,6 +22,7 @@ _HEADINGS = {
     "r_precision": "R-precision",
     "average_precision": "Average precision",
     "calibration_error": "Calib. error",
+    "macro_f1_predicted_p_value": "p of Macro-F1",
     "best_match_f1": "Best-match F1",
     "tag_average_precision": "Average precision",
     "precision_at_10": "P@10",
@@ -32,7 +34,18 @@ def evaluate(run: Run, settings: EvaluateJob) -> None:
     if settings.labels:
         labels = inputs.read_labels(run, settings)
         guards.require_similar_labels(run, labels, "evaluate")
-        parts, names = [_measure_classifier(run, settings, labels)], labels.names
+        later, names = None, labels.names
+        if settings.test_labels:
+            later = inputs.read_labels(run, settings, "test_labels", names)
+        fuses = bool(settings.source or run.home.state("features"))
+        if not fuses or (run.home.state("dimensions") and not settings.source):
+            found, edges = inputs.read_dimensions(run), run.home.required("edge_dimensions")
+            parts.append(compare(found, edges, labels, later, settings, run.scratch, run.journal))
+        if fuses:
+            joined = gather(run, settings).joined
+            parts.append(
+                compare_fusion(joined, labels, later, settings, settings, run.scratch, run.journal)
+            )
     if settings.tags or settings.circles:
         parts.append(_measure_circles(run, settings))
     add_metrics(run, parts, names)
@@ -42,14 +55,6 @@ def add_metrics(run: Run, parts: list[pa.Table], labels: list[str]) -> None:
     run.new_state("evaluate", labels=labels)
     run.tables["metrics"] = run.spark.createDataFrame(pa.concat_tables(parts)).coalesce(1)
     run.exhibits += map(_overview, parts)
-
-
-def _measure_classifier(run: Run, settings: EvaluateJob, labels: Labels) -> pa.Table:
-    (found, home), later = inputs.read_dimensions(run, settings), None
-    if settings.test_labels:
-        later = inputs.read_labels(run, settings, "test_labels", labels.names)
-    edges = home.required("edge_dimensions")
-    return compare(found, edges, labels, later, settings, run.scratch, run.journal)
 
 
 def _measure_circles(run: Run, settings: EvaluateJob) -> pa.Table:

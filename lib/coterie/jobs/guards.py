@@ -16,11 +16,11 @@ def guarded(run: Run, stage: str) -> State | None:
     return None if run.settings.replace else run.warehouse.state(stage)
 
 
-def require_similar_size(run: Run, edges: int, stage: str = "dimensions") -> None:
+def require_similar_size(run: Run, size: int, stage: str = "dimensions", of: str = "edges") -> None:
     earlier = guarded(run, stage)
-    if earlier and 2 * edges < (before := earlier.manifest["edges"]):
+    if earlier and 2 * size < (before := earlier.manifest[of]):
         raise CoterieError(
-            f"The graph has at most {edges:,} edges, under half of the {before:,} in "
+            f"The input has at most {size:,} {of}, under half of the {before:,} in "
             f"{run.warehouse.root}. {_REMEDY}"
         )
 

@@ -1,6 +1,8 @@
 """Opening the inputs that a job's settings name, and recording them in its run."""
 
 from collections.abc import Sequence
+from functools import reduce
+from typing import Any
 
 from pyspark.sql import DataFrame
 
@@ -8,36 +10,73 @@ from coterie.circles.tags import Tags, take_circles, take_examples, take_tags
 from coterie.classify.labels import Labels, take_labels, take_users
 from coterie.dimensions.stage import Dimensions
 from coterie.errors import CoterieError
-from coterie.graph.edges import Edges, take_in
+from coterie.fusion import accounts
+from coterie.fusion.accounts import Accounts
+from coterie.graph.edges import Edges, Reading, take_in
 from coterie.jobs.publishing import Run
 from coterie.options import (
-    BuildsOnTables,
     ReadsEdges,
     ReadsLabels,
+    ReadsSources,
     ReadsTags,
     ReadsUsers,
     TakesCircles,
 )
-from coterie.tables import columns
-from coterie.tables.columns import CIRCLE, DST, EGO, LABEL, MEMBER, SRC, TAG, TAG_TYPE, USER, Role
-from coterie.tables.intake import Intake
-from coterie.tables.sources import Source, open_source
+from coterie.tables import columns, ids
+from coterie.tables.columns import (
+    CIRCLE,
+    DST,
+    EDGE_EXTRAS,
+    EGO,
+    LABEL,
+    MEMBER,
+    SRC,
+    TAG,
+    TAG_TYPE,
+    USER,
+    Role,
+)
+from coterie.tables.intake import Intake, Source
+from coterie.tables.scratch import Scratch
+from coterie.tables.sources import open_source
 from coterie.tables.storage import Place
-from coterie.tables.warehouse import Warehouse
+from coterie.tables.warehouse import State, Warehouse
 
 
-def read_excluded(run: Run) -> None:
-    if isinstance(run.settings, ReadsUsers):
-        run.excluded = read_users(run, run.settings, "exclude")
+def begin(run: Run) -> None:
+    """Find the folder that the run builds on, and whom it must leave out."""
+    if name := getattr(run.settings, "home", None):
+        root = Place.at(run.spark, name)
+        if root != run.warehouse.root and root.holds(run.warehouse.root):
+            raise CoterieError(f"--out lies inside {root}, which must not change. Move it outside.")
+        run.home = run.warehouse if root == run.warehouse.root else Warehouse(root)
+    if not isinstance(run.settings, ReadsUsers):
+        return
+    states = [home.state("forgotten") for home in dict.fromkeys([run.warehouse, run.home])]
+    lists = [rows for state in states if state and (rows := state.table("users")) is not None]
+    if (users := read_users(run, run.settings, "forget")) is not None:
+        lists.append(ids.digests(users))
+    if lists and (users is not None or (states[1:] and states[1])):
+        folder = Scratch(run.new_state("forgotten"))
+        lists = [folder.keep("users", reduce(DataFrame.union, lists).distinct())]
+    if (users := read_users(run, run.settings, "exclude")) is not None:
+        lists.append(ids.digests(users))
+    run.excluded = reduce(DataFrame.union, lists).distinct() if lists else None
 
 
-def read_edges(run: Run, settings: ReadsEdges) -> Edges:
-    roles = [SRC.called(settings.src_column), DST.called(settings.dst_column)]
+def read_edges(run: Run, settings: ReadsEdges, option: str = "edges", **reading: Any) -> Edges:
+    roles = [SRC.called(settings.src_column), DST.called(settings.dst_column), *EDGE_EXTRAS]
+    given = {name: value for name, value in settings if name in Reading._fields} | reading
     with run.journal.stage("reading edges"):
-        rows, origin, is_text, _ = _open(run, settings, "edges", roles)
-        return take_in(
-            rows, origin, run.scratch, run.journal, is_text, settings.where, run.excluded
-        )
+        source = _open(run, settings, option, roles)
+        return take_in(source.rows, intake_of(run, source), Reading(source.is_text, **given))
+
+
+def read_accounts(run: Run, settings: ReadsSources) -> Accounts | None:
+    if settings.accounts is None:
+        return None
+    source = _open(run, settings, "accounts", accounts.ROLES)
+    return accounts.take_accounts(source, intake_of(run, source))
 
 
 def read_labels(
@@ -51,7 +90,7 @@ def read_labels(
 
 def read_users(run: Run, settings: ReadsUsers, option: str) -> DataFrame | None:
     """The users that an option lists, if it was given."""
-    if getattr(settings, option) is None:
+    if getattr(settings, option, None) is None:
         return None
     role = columns.EGOS if option == "egos" else USER
     source = _open(run, settings, option, [_also_called(role, settings)])
@@ -82,24 +121,18 @@ def read_examples(run: Run, settings: TakesCircles) -> DataFrame | None:
     return take_examples(source.rows, intake_of(run, source))
 
 
-def home_of(run: Run, settings: BuildsOnTables) -> Warehouse:
-    """The folder whose tables a job builds on: --from, or else --out."""
-    root = Place.at(run.spark, settings.home or settings.out)
-    if root == run.warehouse.root:
-        return run.warehouse
-    if root.holds(run.warehouse.root):
-        raise CoterieError(f"--out lies inside {root}, which must not change. Move it outside.")
-    return Warehouse(root)
-
-
-def read_dimensions(run: Run, settings: BuildsOnTables) -> tuple[Dimensions, Warehouse]:
-    """The current dimensions, without the excluded users."""
-    home = home_of(run, settings)
-    if (state := home.state("dimensions")) is None:
+def state_of_dimensions(run: Run) -> State:
+    if (state := run.home.state("dimensions")) is None:
         raise CoterieError(
-            f"{home.root} holds no dimensions. Run `coterie dimensions` into it first, or name a "
-            "folder that has some with --from."
+            f"{run.home.root} holds no dimensions. Run `coterie dimensions` into it first, or name "
+            "a folder that has some with --from."
         )
+    return state
+
+
+def read_dimensions(run: Run) -> Dimensions:
+    """The current dimensions, without the excluded users."""
+    home, settings, state = run.home, run.settings, state_of_dimensions(run)
     dimensions = Dimensions.load(state.folder)
     if "preset" in settings.model_fields_set and settings.preset != dimensions.space.preset:
         raise CoterieError(
@@ -109,16 +142,18 @@ def read_dimensions(run: Run, settings: BuildsOnTables) -> tuple[Dimensions, War
     run.inputs["dimensions"] = (
         f"{home.root / 'user_dimensions'}@v{home.versions['user_dimensions']}"
     )
-    return dimensions.without(run.excluded), home
+    return dimensions.without(run.excluded)
 
 
 def intake_of(run: Run, source: Source) -> Intake:
-    return Intake(source.origin, run.scratch, run.journal, run.excluded)
+    return Intake(source.origin, run.scratch.apart(), run.journal, run.excluded)
 
 
-def open_named(run: Run, key: str, name: str, roles: Sequence[Role]) -> Source:
+def open_named(run: Run, key: str, name: str, *forms: Sequence[Role]) -> Source:
     """Open an input, and record it under `key`."""
-    source = open_source(run.spark, name, roles, getattr(run.settings, "no_header", False))
+    no_header = getattr(run.settings, "no_header", False)
+    is_filtered = key in ("edges", "add") and bool(getattr(run.settings, "where", None))
+    source = open_source(run.spark, name, *forms, no_header=no_header, typed=is_filtered)
     pinned = "" if source.version is None else f"@v{source.version}"
     run.inputs[key] = name.removesuffix(pinned) + pinned
     return source

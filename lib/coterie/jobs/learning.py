@@ -1,61 +1,77 @@
 """The jobs `dimensions` and `classify`."""
 
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from coterie.circles.dimension_tags import name_dimensions
 from coterie.circles.tags import Tags
 from coterie.classify.labels import Labels
 from coterie.classify.stage import fit_classifier, save_model, score_users
-from coterie.dimensions.stage import Dimensions, fit_dimensions
+from coterie.dimensions.stage import Dimensions, Fit, fit_dimensions
 from coterie.errors import CoterieError
 from coterie.graph.edges import Edges
 from coterie.jobs import guards, inputs
 from coterie.jobs.publishing import Run
 from coterie.options import ClassifyJob, DimensionsJob
-from coterie.settings import Tagging, Training
+from coterie.settings import Clustering, Tagging, Training
 from coterie.tables.ids import among
+from coterie.tables.scratch import Scratch
 
 
 def dimensions(run: Run, settings: DimensionsJob) -> None:
-    tags = inputs.read_tags(run, settings)
-    note_stale_predictions(
-        run, add_dimensions(run, settings, inputs.read_edges(run, settings), tags)
-    )
+    tags, earlier = inputs.read_tags(run, settings), earlier_fit(run)
+    fit = add_dimensions(run, settings, inputs.read_edges(run, settings), earlier)
+    add_summary(run, fit, tags, settings)
 
 
 def classify(run: Run, settings: ClassifyJob) -> None:
-    found, _ = inputs.read_dimensions(run, settings)
-    labels = inputs.read_labels(run, settings)
+    found, labels = inputs.read_dimensions(run), inputs.read_labels(run, settings)
     guards.require_similar_labels(run, labels)
     add_predictions(run, settings, found, labels, inputs.read_users(run, settings, "candidates"))
 
 
-def add_dimensions(
-    run: Run, settings: DimensionsJob, edges: Edges, tags: Tags | None
-) -> Dimensions:
+def earlier_fit(run: Run) -> Fit | None:
+    """The dimensions that this run refits: those in --from, or else any in --out."""
+    if run.home is run.warehouse and not guards.guarded(run, "dimensions"):
+        return None
+    found = Dimensions.load(inputs.state_of_dimensions(run).folder)
+    return Fit(found, run.home.required("edge_dimensions"))
+
+
+def add_dimensions(run: Run, settings: Clustering, edges: Edges, earlier: Fit | None) -> Fit:
     guards.require_similar_size(run, edges.size)
+    replaces = "" if earlier else run.facts_of("dimensions").get("space_id", "")
     with run.journal.stage("finding dimensions"):
-        found, edge_dimensions = fit_dimensions(edges, settings, run.scratch, run.journal)
-        space = found.space
-        guards.require_similar_size(run, space.edges)
-        facts = {"space_id": space.space_id, "edges": space.edges, "users": space.users}
-        found = found.save(run.new_state("dimensions", **facts))
+        fit = fit_dimensions(edges, settings, run.scratch, run.journal, earlier, replaces)
+        guards.require_similar_size(run, fit.found.space.edges)
+        found = store_dimensions(run, fit.found, settings)
         guards.require_similar_users(run, found)
-    run.tables["edge_dimensions"] = edge_dimensions
+        if edges.is_weighted or edges.kinds:  # an update needs what edge_dimensions leaves out
+            Scratch(run.warehouse.folder("dimensions", run.id)).keep("follows", edges.rows)
+    run.tables["edge_dimensions"] = fit.edges
     run.tables["user_dimensions"] = found.user_dimensions()
-    add_summary(run, found, edge_dimensions, tags, settings)
-    return found
+    if fit.others is not None:
+        run.tables["node_dimensions"] = fit.others
+    return fit._replace(found=found)
 
 
-def add_summary(
-    run: Run, found: Dimensions, edges: DataFrame, tags: Tags | None, settings: Tagging
-) -> None:
-    summary = found.summary().withColumn("top_tags", F.lit(None).cast("array<string>"))
+def store_dimensions(run: Run, found: Dimensions, settings: Clustering) -> Dimensions:
+    space = found.space
+    facts = {name: getattr(space, name) for name in ("space_id", "edges", "users", "drift")}
+    clustering = settings.model_dump(include=set(Clustering.model_fields))
+    return found.save(run.new_state("dimensions", **facts, clustering=clustering))
+
+
+def add_summary(run: Run, fit: Fit, tags: Tags | None, settings: Tagging) -> None:
+    """With no tags, dimensions that have kept their ids keep their names."""
+    summary, named, space_id = fit.found.summary(), None, fit.found.space.space_id
     if tags:
         with run.journal.stage("naming dimensions"):
-            names = name_dimensions(found, edges, tags, settings, run.scratch)
-            summary = found.summary().join(run.scratch.keep("names", names), "dimension", "left")
+            found = name_dimensions(fit.found, fit.edges, tags, settings, run.scratch)
+            named = run.scratch.keep("names", found)
+    elif (state := run.home.state("dimensions")) and state.facts["space_id"] == space_id:
+        named = run.home.required("dimensions")
+    if named is not None and "top_tags" in named.columns:
+        summary = summary.join(named.select("dimension", "top_tags"), "dimension", "left")
     run.tables["dimensions"] = summary
 
 
@@ -66,34 +82,35 @@ def add_predictions(
     labels: Labels,
     candidates: DataFrame | None = None,
 ) -> None:
-    profiles = found.profiles if candidates is None else _among(run, found, candidates)
+    profiles = only_candidates(run, found.profiles, candidates, "the graph")
     with run.journal.stage("training"):
+        folder = Scratch(run.warehouse.folder("classify", run.id))
+        run.new_state("classify")
+        labels = labels._replace(rows=folder.keep("labels", labels.rows))
         model = fit_classifier(found, labels, settings, run.journal)
         facts = {
             "space_id": model.space_id,
             "labels": model.labels,
             "penalty": model.linear.penalty,
         }
-        save_model(model, run.new_state("classify", **facts))
+        save_model(model, run.new_state("classify", **facts, top=settings.top))
+        if candidates is not None:
+            folder.keep("candidates", candidates)
     known = labels.keyed_as(found.id_type)
     run.tables["predictions"] = score_users(model, profiles, known, settings.top)
 
 
-def _among(run: Run, found: Dimensions, candidates: DataFrame) -> DataFrame:
-    profiles = among(found.profiles, candidates)
-    listed, inside = candidates.count(), profiles.count()
+def only_candidates(
+    run: Run, rows: DataFrame, candidates: DataFrame | None, home: str
+) -> DataFrame:
+    if candidates is None:
+        return rows
+    rows = among(rows, candidates)
+    listed, inside = candidates.count(), rows.count()
     if not inside:
         raise CoterieError(
-            f"None of the {listed:,} users in {run.inputs['candidates']} is in the graph. Use the "
-            "same ids as the edges."
+            f"None of the {listed:,} users in {run.inputs['candidates']} is in {home}. Use the "
+            "same ids in both."
         )
     run.journal.counts |= {"candidates": inside, "candidates_outside_graph": listed - inside}
-    return profiles
-
-
-def note_stale_predictions(run: Run, found: Dimensions) -> None:
-    earlier = run.warehouse.state("classify")
-    if earlier and earlier.manifest["space_id"] != found.space.space_id:
-        run.journal.note(
-            "predictions is stale: it comes from other dimensions. Run classify again."
-        )
+    return rows

@@ -32,8 +32,11 @@ class Run:
         self.warehouse = Warehouse(Place.at(spark, settings.out))
         self.scratch = Scratch(self._scratch_folder())
         self.inputs: dict[str, str] = {}
-        self.excluded: DataFrame | None = None  # user_id as text
+        self.home = self.warehouse  # the folder that it builds on
+        self.excluded: DataFrame | None = None  # as `ids.digests`
+        self.is_purge = False  # earlier state must not outlive it
         self.tables: dict[str, DataFrame] = {}
+        self.changes: dict[str, delta.Change] = {}  # merged into tables, and not written over them
         self.versions: dict[str, int] = {}
         self.exhibits: list[RenderableType] = []  # shown above the closing summary
         self._manifests: dict[str, dict[str, Any]] = {}
@@ -43,34 +46,66 @@ class Run:
         self._manifests[stage] = facts
         return self.warehouse.folder(stage, self.id)
 
+    def facts_of(self, stage: str) -> dict[str, Any]:
+        """A stage's facts as they will be after this run; empty if it has no state."""
+        state = None if stage in self._manifests else self.warehouse.state(stage)
+        return state.facts if state else self._manifests.get(stage, {})
+
     def publish(self) -> None:
         root, schema = self.warehouse.root, self.settings.schema_name
         earlier = {name: state for name in self._manifests if (state := self.warehouse.state(name))}
         with self.journal.stage("publishing"):
             if schema:
                 self._prepare_catalog(schema)
+            self.warehouse.mark()
             for stage in self._manifests:
                 self._write_manifest(stage)
-
-            def write(name: str) -> int:
-                return delta.write(root / name, schemas.conform(name, self.tables[name]))
-
+            self._undo_dead_runs()
+            names = list(self.tables | self.changes)
             # Much of a commit is work on the driver, which overlaps with another table's tasks.
             with ThreadPoolExecutor() as pool:
-                self.versions = dict(zip(self.tables, pool.map(write, self.tables), strict=True))
+                self.versions = dict(zip(names, pool.map(self._commit, names), strict=True))
         delta.write(root / "runs", schemas.conform("runs", self._record()), append=True)
         for stage in self._manifests:
             # The state before this one stays, for any run that is reading it through --from.
-            self.warehouse.prune(
-                stage, {self.id, earlier[stage].run_id} if stage in earlier else {self.id}
-            )
-        for name in [*self.tables, "runs"] if schema else []:
+            kept = [earlier[stage].run_id] if stage in earlier and not self.is_purge else []
+            self.warehouse.prune(stage, {self.id, *kept})
+        for name in [*names, "runs"] if schema else []:
             delta.register(root / name, str(schema))
 
     def discard(self) -> None:
         """Remove the state of a run that failed before it published anything."""
         for stage in self._manifests if not self.versions else ():
             self.warehouse.folder(stage, self.id).delete()
+
+    def _undo_dead_runs(self) -> None:
+        """Put back the tables that a run changed before it died, so that all agree again."""
+        for name in self.warehouse.unfinished(set(schemas.COMMENTS) - {"runs", *self.tables}):
+            if (rows := self.warehouse.table(name)) is None:
+                (self.warehouse.root / name).delete()
+            else:
+                self.tables[name] = rows
+            self.journal.note(f"An unfinished run's changes to {name} were undone.")
+
+    def _commit(self, name: str) -> int:
+        table = self.warehouse.root / name
+        if name in self.tables:
+            version = delta.write(table, schemas.conform(name, self.tables[name]))
+        else:
+            version = self.warehouse.versions[name]
+        if change := self.changes.get(name):
+            rows = self.scratch.keep(f"changes to {name}", delta.differences(change))
+            version = version if rows.isEmpty() else delta.merge(table, rows, change.keys)
+        return version
+
+    def _stale(self) -> list[str]:
+        dimensions, classifier = self.facts_of("dimensions"), self.facts_of("classify")
+        if not (dimensions and classifier) or dimensions["space_id"] == classifier["space_id"]:
+            return []
+        self.journal.note(
+            "predictions is stale: it comes from other dimensions. Run classify again."
+        )
+        return ["predictions"]
 
     def _scratch_folder(self) -> Place:
         """The same for every run into one folder, so that a rerun finds what a killed run left."""
@@ -82,7 +117,7 @@ class Run:
 
     def _prepare_catalog(self, schema: str) -> None:
         with plain_errors(f"--register {schema} cannot be used", "Name a schema of the catalog."):
-            for name in [*self.tables, "runs"]:
+            for name in [*self.tables, *self.changes, "runs"]:
                 delta.require_free_name(self.warehouse.root / name, schema)
             self.spark.sql(f"CREATE SCHEMA IF NOT EXISTS {delta.catalog_name(schema)}")
         in_memory = self.spark.conf.get("spark.sql.catalogImplementation") == "in-memory"
@@ -118,6 +153,8 @@ class Run:
             "seconds": self.journal.seconds,
             "tables": self.versions,
             "stages": list(self._manifests),
+            "stale": self._stale(),
+            "drift": self.facts_of("dimensions").get("drift"),
             "notes": self.journal.notes,
         }
         return self.spark.createDataFrame(pa.Table.from_pylist([record], schemas.RUNS))

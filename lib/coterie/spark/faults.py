@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 from coterie.errors import CoterieError
 
 _REFUSAL = re.compile(r"\[USER_RAISED_EXCEPTION\] (.*?) SQLSTATE", re.DOTALL)
+_RAISED = re.compile(r"^coterie\.errors\.CoterieError: (.*)", re.MULTILINE)
 _PYTHON_ERROR = re.compile(r"^[\w.]*(?:Error|Exception)\b.*", re.MULTILINE)
 _JAVA_CLASS = re.compile(r"\b(?:[a-z]\w*\.){2,}(?=[A-Z]\w*(?:Exception|Error))")
 
@@ -31,7 +32,7 @@ def plain_errors(what: str, remedy: str) -> Iterator[None]:
         yield
     except (PySparkException, Py4JError) as error:
         text = str(error)
-        if refusal := _REFUSAL.search(text):
+        if refusal := _REFUSAL.search(text) or _RAISED.search(text):
             raise CoterieError(" ".join(refusal[1].split())) from error
         raise CoterieError(f"{what}: {_cause(text)}. {remedy}") from error
 

@@ -28,6 +28,8 @@ EVERYWHERE = DELTA | {
     "spark.sql.classic.shuffleDependency.fileCleanup.enabled": "true",
     # Recording where each Column was made costs several calls to the JVM apiece.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
+    # Undoing a dead run reads the version before it, which may be more than a week old.
+    "spark.databricks.delta.vacuum.enforceTimeTravelWithinDeletedFileRetentionDuration": "false",
     "spark.databricks.delta.snapshotPartitions": "1",
     # Statistics nearly double a write, and rows in hash order let no reader skip a file by them.
     "spark.databricks.delta.stats.collect": "false",

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from functools import partial, reduce
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from coterie.arrays import cells
 from coterie.arrays.packing import Parcel
+from coterie.arrays.totals import Totals
 from coterie.spark.machine import executor_of
 
 
@@ -22,3 +24,21 @@ def in_one_task(function: Callable[..., Parcel], **frames: DataFrame) -> Parcel:
     threads = executor_of(rows.sparkSession).cores
     task = partial(cells.call, function=function, columns=columns, threads=threads)
     return cells.join(rows.repartition(1).mapInArrow(task, cells.SCHEMA).toArrow())[0]
+
+
+def spread(rows: DataFrame, column: str) -> DataFrame:
+    """Grouped by the column, on every core. Spark would put a small shuffle on one."""
+    spark = rows.sparkSession
+    return rows.repartition(int(spark.conf.get("spark.sql.shuffle.partitions") or 200), column)
+
+
+def summed(function: Callable[[pa.RecordBatch], Totals], rows: DataFrame) -> Totals:
+    """The sum of `function` over all batches of rows. Only that sum reaches the driver."""
+    few = rows.coalesce(rows.sparkSession.sparkContext.defaultParallelism)
+    partials = few.mapInArrow(partial(cells.sum_batches, function=function), cells.SCHEMA)
+    return merged(partials.repartition(1))
+
+
+def merged(partials: DataFrame) -> Totals:
+    """The sum of the totals in one partition of whole cells."""
+    return cells.join(partials.mapInArrow(cells.merge_totals, cells.SCHEMA).toArrow())[0]

@@ -18,6 +18,7 @@ class Role(NamedTuple):
     option: str = ""  # the option that names it
     is_id: bool = True
     is_optional: bool = False
+    is_prose: bool = False  # its cells may hold line breaks
 
     def called(self, given: str | None) -> "Role":
         return self._replace(aliases=(given,)) if given else self
@@ -44,6 +45,10 @@ DST = Role(
     _names("dst target followee followee_id followed dst_id target_id to ToNodeId end_id"),
     "--dst-column",
 )
+WEIGHT = Role("weight", ("weight",), is_id=False, is_optional=True)
+SRC_TYPE = Role("src_type", _names("src_type source_type"), is_id=False, is_optional=True)
+DST_TYPE = Role("dst_type", _names("dst_type target_type"), is_id=False, is_optional=True)
+EDGE_EXTRAS = (WEIGHT, SRC_TYPE, DST_TYPE)
 USER = Role("user_id", _names("user_id user id node node_id"), "--user-column")
 LABEL = Role("label", _names("label labels class category"), "--label-column", is_id=False)
 TAG = Role("tag", _names("tag tags hashtag keyword"), "--tag-column", is_id=False)
@@ -56,6 +61,11 @@ MEMBER = Role("member", _names("member member_id friend"))
 
 def present(header: Sequence[str], roles: Sequence[Role]) -> list[Role]:
     return [role for role in roles if not role.is_optional or role.places(header)]
+
+
+def form_of(header: Sequence[str], forms: Sequence[Sequence[Role]]) -> Sequence[Role] | None:
+    """The first of an input's forms whose columns are all there."""
+    return next((f for f in forms if all(role.places(header) for role in present([], f))), None)
 
 
 def bare(name: str) -> str:

@@ -10,9 +10,11 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from coterie.arrays import numbers
 from coterie.errors import CoterieError
 from coterie.spark.faults import refuse
-from coterie.tables.columns import Role, locate, present
+from coterie.tables.columns import Role, form_of, locate, present
+from coterie.tables.text import DECIMAL_COMMA
 
 HEAD_LINES = 100
 SEPARATORS = (",", "\t", ";", "|", " ")
@@ -30,17 +32,33 @@ class Dialect(NamedTuple):
     above: list[str]  # titles and comments before the header or the first row
     sample: list[list[str]]
 
+    @property
+    def has_decimal_comma(self) -> bool:
+        cells = (
+            cell for row in self.sample for cell in row if re.match(numbers.DECIMAL_COMMA, cell)
+        )
+        return any(not re.match(numbers.EITHER_WAY, cell) for cell in cells)
+
     def values(self, place: int) -> list[str]:
         return [row[place] for row in self.sample if place < len(row) and row[place]]
 
 
 def read_delimited(
-    spark: SparkSession, pattern: str, roles: Sequence[Role], no_header: bool, origin: str
+    spark: SparkSession,
+    pattern: str,
+    forms: Sequence[Sequence[Role]],
+    no_header: bool,
+    origin: str,
+    typed: bool,
 ) -> DataFrame:
-    """Rows with the file's column names. Empty cells are null, and empty rows are all null."""
+    """Rows with the file's column names. Empty cells are null, and empty rows are all null.
+
+    All are text, but if `typed`, other columns of numbers are decimals, for a filter to compare.
+    """
     lines = spark.read.text(pattern)
     head = [row[0] for row in lines.select(F.substring("value", 1, 1 << 16)).take(HEAD_LINES)]
-    dialect = find_dialect(head, present([], roles), no_header, origin)
+    dialect = find_dialect(head, forms, no_header, origin)
+    roles = form_of(dialect.names, forms) or forms[-1]
     width, needed = len(dialect.names), locate(dialect.names, present(dialect.names, roles), origin)
     names = [f"_{i}" for i in range(width + 1)]  # one more, to catch rows that are too wide
     if dialect.separator == " ":
@@ -54,7 +72,8 @@ def read_delimited(
             sep=dialect.separator,
             escape='"',
             # Only prose holds line breaks, and allowing for them costs a file its parallel read.
-            multiLine=any(_may_be_prose(i, dialect) for i in range(width) if i not in needed),
+            multiLine=any(role.is_prose for role in roles)
+            or any(_may_be_prose(i, dialect) for i in range(width) if i not in needed),
             ignoreLeadingWhiteSpace=True,
             ignoreTrailingWhiteSpace=True,
         )
@@ -70,15 +89,21 @@ def read_delimited(
         .when(cells[width].isNotNull(), too_wide)
         .otherwise(True)
     )
+    facts = {DECIMAL_COMMA: dialect.has_decimal_comma}
     return rows.where(is_data).select(
         [
-            (cell if i in needed else _typed(cell, i, dialect)).alias(name or f"_c{i}")
+            (_typed(cell, i, dialect) if typed and i not in needed else cell).alias(
+                name or f"_c{i}", metadata=facts
+            )
             for i, (cell, name) in enumerate(zip(cells, dialect.names, strict=False))
+            if name or dialect.values(i)
         ]
     )
 
 
-def find_dialect(head: list[str], roles: Sequence[Role], no_header: bool, origin: str) -> Dialect:
+def find_dialect(
+    head: list[str], forms: Sequence[Sequence[Role]], no_header: bool, origin: str
+) -> Dialect:
     lines = [line for line in (line.strip("\ufeff") for line in head) if line.strip(" \t,;|")]
     if any("\0" in line for line in lines):
         raise CoterieError(f"{origin} is not UTF-8 text, Parquet or Delta. Save it as CSV UTF-8.")
@@ -89,12 +114,18 @@ def find_dialect(head: list[str], roles: Sequence[Role], no_header: bool, origin
             # Prose may hold the columns' names too, but the rows below it do not line up.
             lines_up = separator != " " or not below or len(below[0]) == len(names)
             is_header = lines_up and line.strip()[0] not in _COMMENT
-            if is_header and all(role.places(names) for role in roles):
+            if is_header and form_of(names, forms):
                 return Dialect(separator, names, True, lines[:at], below)
     content = [line for line in lines if not line.lstrip().startswith(_COMMENT)]
+    roles = present([], forms[-1])
     if not content:
         raise CoterieError(
             f"{origin} is empty. It needs rows of {' and '.join(role.name for role in roles)}."
+        )
+    if len(forms) > 1:
+        wanted = "; or ".join(", ".join(role.name for role in present([], form)) for form in forms)
+        raise CoterieError(
+            f"{origin} starts with {content[0][:80]!r}. Give it a header of {wanted}."
         )
     return _without_header(content, roles, no_header, origin)
 
@@ -156,7 +187,6 @@ def _may_be_prose(place: int, dialect: Dialect) -> bool:
 
 
 def _typed(cell: Column, place: int, dialect: Dialect) -> Column:
-    """Other columns matter only to --where, which should compare numbers as numbers."""
     values = dialect.values(place)
     numeric = values and all(_NUMBER.fullmatch(value) for value in values)
     return cell.cast("decimal(38,18)") if numeric else cell

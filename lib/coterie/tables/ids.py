@@ -87,9 +87,28 @@ def united(rows: DataFrame, more: DataFrame) -> DataFrame:
     return rows.withColumns(texts).unionByName(more.withColumns(texts))
 
 
+def digests(users: DataFrame) -> DataFrame:
+    """A list of users without their ids, which `among`, `without` and `flagged` also take."""
+    return users.select(_digest(F.col("user_id")).alias("digest")).distinct()
+
+
+def flagged(rows: DataFrame, users: DataFrame | None, column: str) -> tuple[DataFrame, Column]:
+    """The same rows, and whether the column names one of these distinct users."""
+    if users is None:
+        return rows, F.lit(False)
+    return _matched(rows, users, column, "left"), F.col(f"_listed_{column}").isNotNull()
+
+
+def _digest(ids: Column) -> Column:
+    return F.when(ids.isNotNull(), F.xxhash64(ids.cast("string")))
+
+
 def _matched(rows: DataFrame, users: DataFrame, column: str, how: str) -> DataFrame:
-    listed = users.select(like(F.col("user_id"), rows.schema[column].dataType).alias("_listed"))
-    return rows.join(listed, F.col(column) == F.col("_listed"), how)
+    own, theirs = _digest(F.col(column)), F.col("digest")
+    if "user_id" in users.columns:
+        own, theirs = F.col(column), like(F.col("user_id"), rows.schema[column].dataType)
+    name = f"_listed_{column}"
+    return rows.join(users.select(theirs.alias(name)), own == F.col(name), how)
 
 
 def _holds(origin: str, text: Column, fault: str) -> Column:

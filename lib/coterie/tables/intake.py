@@ -7,18 +7,44 @@ from typing import Any, NamedTuple
 
 from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
+from pyspark.sql.types import StringType
 
 from coterie.errors import CoterieError
 from coterie.journal import Journal
 from coterie.spark.faults import plain_errors, refuse
+from coterie.tables import ids
+from coterie.tables.columns import Role, form_of, quoted, with_roles
 from coterie.tables.scratch import Scratch
+
+
+class Source(NamedTuple):
+    """An input with its needed columns under Coterie's names."""
+
+    rows: DataFrame
+    origin: str  # how messages name it
+    form: Sequence[Role]
+    is_text: bool = False  # if so, the types of its ids are not known
+    version: int | None = None  # of a Delta table
+
+    @staticmethod
+    def of(rows: DataFrame, origin: str, *forms: Sequence[Role]) -> "Source":
+        form = form_of(rows.columns, forms) or forms[-1]
+        return Source(with_roles(rows, form, origin), origin, form)
+
+    @property
+    def has_string_ids(self) -> bool:
+        """Whether its ids were declared as strings, which outputs must then keep."""
+        return not self.is_text and self.rows.schema[self.form[0].name].dataType == StringType()
 
 
 class Intake(NamedTuple):
     origin: str  # how messages name the input
     scratch: Scratch
     journal: Journal
-    excluded: DataFrame | None = None  # user_id as text
+    excluded: DataFrame | None = None
+
+    def of(self, source: Source) -> "Intake":
+        return self._replace(origin=source.origin, scratch=self.scratch.apart())
 
     def keep(
         self,
@@ -26,24 +52,26 @@ class Intake(NamedTuple):
         rows: DataFrame,
         users: Sequence[str],
         optional: Sequence[str] = (),
+        may_lack: Sequence[str] = (),
         **tallies: Column,
     ) -> tuple[DataFrame, dict[str, Any]]:
         """The rows that are filled in and name no excluded user, and `tallies` over them.
 
-        A row counts as empty if all its cells are, or an `optional` one. Any other gap is an error.
+        A row counts as empty if all its cells are, or an `optional` one. A gap in any other
+        column is an error, unless a row `may_lack` that.
         """
         names, is_excluded = rows.columns, F.lit(False)
-        for user in users if self.excluded is not None else ():
-            listed = self.excluded.select(F.col("user_id").alias(f"_{user}"))  # type: ignore[union-attr]
-            rows = rows.join(listed, F.col(user) == F.col(f"_{user}"), "left")
-            is_excluded |= F.col(f"_{user}").isNotNull()
-        gaps = {name: F.col(name).isNull() for name in names}
-        fate = F.when(reduce(or_, map(gaps.get, optional), reduce(and_, gaps.values())), "empty")
-        shown = F.concat_ws(", ", *(name for name in names if name != "key"))
-        for name, gap in gaps.items():
+        for user in users:
+            rows, is_listed = ids.flagged(rows, self.excluded, user)
+            is_excluded |= is_listed
+        gaps = {name: quoted(name).isNull() for name in names}
+        is_empty = reduce(or_, [gaps[name] for name in optional], reduce(and_, gaps.values()))
+        fate = F.when(is_empty, "empty")
+        shown = F.concat_ws(", ", *(quoted(name) for name, kind in rows.dtypes if kind == "string"))
+        for name in [name for name in names if name not in may_lack]:
             fault = f"{self.origin} has a row with no {name.replace('key', 'tag')}: '"
-            fate = fate.when(gap, refuse(fault, shown, "'. Fill it in, or drop the row."))
-        rows = rows.select(*names, fate.when(is_excluded, "excluded").alias("_fate"))
+            fate = fate.when(gaps[name], refuse(fault, shown, "'. Fill it in, or drop the row."))
+        rows = rows.select(*map(quoted, names), fate.when(is_excluded, "excluded").alias("_fate"))
 
         read, seen = Observation(), Observation()
         fates = [F.count_if(F.col("_fate") == why).alias(why) for why in ("empty", "excluded")]

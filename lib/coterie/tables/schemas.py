@@ -3,12 +3,50 @@
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+_PREDICTIONS = {
+    "user_id": "The user.",
+    "label": "A label.",
+    "score": "Ranks labels within a user, and users within a label.",
+    "probability": "Calibrated chance that the user has the label; null in an audience.",
+    "predicted": "Whether the model gives the user this label.",
+    "in_training": "Whether the user was among the labelled users.",
+    "rank": "Place in the label's audience, from 1; null outside audiences.",
+}
+
 COMMENTS = {
     "edge_dimensions": {
         "src": "The follower; of two who follow each other, the smaller id.",
         "dst": "The followed.",
         "dimension": "The social dimension that this edge belongs to.",
-        "mutual": "Whether dst follows src too.",
+        "mutual": "Whether dst follows src too, and has no row of its own for that.",
+        "src_type": "The kind of node that src is.",
+        "dst_type": "The kind of node that dst is.",
+    },
+    "node_dimensions": {
+        "node_type": "A kind of node other than users.",
+        "node_id": "The node.",
+        "dimension": "A social dimension.",
+        "weight": "How strongly the node belongs to it; above 0.",
+        "space_id": "Changes whenever dimension ids change meaning.",
+    },
+    "line_graph": {
+        "src": "An edge, as a 64-bit id that is the same in every row.",
+        "dst": "Another edge.",
+        "weight": "1 / (the shared user's degree - 1), scaled up where their pairs were sampled.",
+        "user_id": "The user at whom the two edges meet.",
+        "src_end": "The other end of the edge src.",
+        "dst_end": "The other end of the edge dst.",
+    },
+    "source_features": {
+        "user_id": "The person.",
+        "source": "The network.",
+        "feature": "The feature, as family:name.",
+        "value": "Its value.",
+    },
+    "topics": {
+        "source": "The network.",
+        "feature": "The topic, as named in source_features.",
+        "top_words": "Its likeliest words, best first.",
     },
     "user_dimensions": {
         "user_id": "The user.",
@@ -21,16 +59,20 @@ COMMENTS = {
         "edges": "Edges in it.",
         "users": "Users with a weight for it.",
         "top_users": "Its most typical users, best first.",
-        "top_tags": "The tags that best describe it, best first; null without tags.",
+        "top_tags": "The tags that best describe it, best first.",
+        "top_members": "Its most typical nodes of each kind.",
+        "side": "Whether it weighs users as followers or as the followed.",
     },
-    "predictions": {
-        "user_id": "The user.",
-        "label": "A label.",
-        "score": "Ranks labels within a user, and users within a label.",
-        "probability": "Calibrated chance that the user has the label; null in an audience.",
-        "predicted": "Whether the model gives the user this label.",
-        "in_training": "Whether the user was among the labelled users.",
-        "rank": "Place in the label's audience, from 1; null outside audiences.",
+    "predictions": _PREDICTIONS,
+    "fused_predictions": _PREDICTIONS
+    | {"sources": "How many sources have the user. With 0, the probability is the base rate."},
+    "source_weights": {
+        "source": "The source.",
+        "alpha": "Its confidence in MSNL. These sum to 1, and do not measure importance.",
+        "loss": "Held-out squared error with every source, where guessing the base rate gives 1.",
+        "loss_without": "The same without this source: the higher, the more the source matters.",
+        "users": "Users that it covers.",
+        "shared_users": "Those of them whom another source covers too.",
     },
     "circles": {
         "ego": "The user whose circle this is.",
@@ -66,16 +108,22 @@ COMMENTS = {
         "seconds": "Time per stage.",
         "tables": "The version of each table that it wrote.",
         "stages": "The stages whose state it wrote.",
+        "stale": "Tables in the folder that come from an earlier space_id.",
+        "drift": "Edges changed by updates since the last fit, as a share of all edges.",
         "notes": "Adjustments that it made, and warnings.",
     },
 }
+
+OPTIONAL = {"src_type", "dst_type", "top_members", "side", "top_tags"}
+"""Columns that only some graphs' tables have."""
 
 RUNS = pa.schema(
     {
         **dict.fromkeys(["run_id", "job", "settings", "code_version"], pa.string()),
         **dict.fromkeys(["sequence", "seed", "format_version"], pa.int64()),
         **dict.fromkeys(["counts", "tables"], pa.map_(pa.string(), pa.int64())),
-        **dict.fromkeys(["stages", "notes"], pa.list_(pa.string())),
+        **dict.fromkeys(["stages", "stale", "notes"], pa.list_(pa.string())),
+        "drift": pa.float64(),
         "finished_at": pa.timestamp("us", "UTC"),
         "inputs": pa.map_(pa.string(), pa.string()),
         "seconds": pa.map_(pa.string(), pa.float64()),
@@ -84,5 +132,7 @@ RUNS = pa.schema(
 
 
 def conform(table: str, rows: DataFrame) -> DataFrame:
-    comments = COMMENTS[table].items()
+    comments = [
+        (n, c) for n, c in COMMENTS[table].items() if n in rows.columns or n not in OPTIONAL
+    ]
     return rows.select([rows[name].alias(name, metadata={"comment": c}) for name, c in comments])

@@ -1,5 +1,6 @@
 """Working data on storage: the one place that cuts lineage, and what lets a killed run resume."""
 
+import uuid
 from collections.abc import Callable
 
 from pyspark.sql import DataFrame
@@ -28,11 +29,20 @@ class Scratch:
     def within(self, name: str) -> "Scratch":
         return Scratch(self.folder / name)
 
+    def apart(self) -> "Scratch":
+        """A folder that nothing else uses, and that no later attempt will look for."""
+        return self.within(uuid.uuid4().hex)
+
     def keep(self, name: str, rows: DataFrame) -> DataFrame:
         """Store the rows anew, and read them back."""
         place = self.folder / name
         rows.write.options(**_NO_DICTIONARIES).parquet(place.uri, mode="overwrite")
         return rows.sparkSession.read.schema(rows.schema).parquet(place.pattern)
+
+    def find(self, name: str) -> DataFrame | None:
+        """What `keep` stored, if it did."""
+        place = self.folder / name
+        return place.spark.read.parquet(place.pattern) if place.exists() else None
 
     def keep_cells(self, name: str, rows: DataFrame) -> DataFrame:
         rows.write.options(**_FOR_CELLS).parquet((self.folder / name).uri, mode="overwrite")

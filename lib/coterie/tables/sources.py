@@ -2,34 +2,29 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from coterie.errors import CoterieError
 from coterie.spark.faults import plain_errors
 from coterie.tables import delta
-from coterie.tables.columns import Role, with_roles
+from coterie.tables.columns import Role
 from coterie.tables.delimited import read_delimited
+from coterie.tables.intake import Source
 from coterie.tables.storage import Place
 
 _VERSIONED = re.compile(r"(.+)@v(\d+)")
 _TABLE_NAME = re.compile(r"(?:\w+|`[^`]+`)(?:\.(?:\w+|`[^`]+`)){0,2}")
 
 
-class Source(NamedTuple):
-    """An input with its needed columns under Coterie's names."""
-
-    rows: DataFrame
-    origin: str  # how messages name it
-    is_text: bool = False  # if so, the types of its ids are not known
-    version: int | None = None  # of a Delta table
-
-
 def open_source(
-    spark: SparkSession, name: str, roles: Sequence[Role], no_header: bool = False
+    spark: SparkSession,
+    name: str,
+    *forms: Sequence[Role],
+    no_header: bool = False,
+    typed: bool = False,
 ) -> Source:
     """Open a path or a catalog table. `@v3` after either picks version 3 of a Delta table."""
     with plain_errors(f"{name} cannot be read", "Check the path, the format and the version."):
@@ -49,10 +44,10 @@ def open_source(
             pattern = place.pattern if place.exists() else place.uri
             is_text = not _is_parquet(spark, pattern, name)
             if is_text:
-                rows = read_delimited(spark, pattern, roles, no_header, name)
+                rows = read_delimited(spark, pattern, forms, no_header, name, typed)
             else:
                 rows = spark.read.parquet(pattern)
-        return Source(with_roles(rows, roles, name), name, is_text, version)
+        return Source.of(rows, name, *forms)._replace(is_text=is_text, version=version)
 
 
 def _in_catalog(spark: SparkSession, table: str) -> bool:

@@ -57,6 +57,11 @@ class Place:
     def delete(self) -> None:
         self._system.delete(self._path, True)
 
+    def copy_to(self, other: "Place") -> None:
+        java: Any = self.spark._jvm
+        copy = getattr(java, "org.apache.hadoop.fs.FileUtil").copy
+        copy(self._system, self._path, other._system, other._path, False, self._system.getConf())
+
     def read_bytes(self, count: int = 2**31 - 1) -> bytes:
         stream = self._system.open(self._path)
         try:

@@ -1,10 +1,17 @@
-"""Names that people type, such as labels and tags, as Spark columns."""
+"""Names and numbers that people type, as Spark columns."""
 
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import NumericType
 
+from coterie.arrays import numbers
 from coterie.errors import CoterieError
+from coterie.spark.faults import refuse
 from coterie.tables import ids
+
+DECIMAL_COMMA = "decimal_comma"
+"""Metadata of the columns of a text file whose head has numbers like 0,5."""
 
 
 def tidy(rows: DataFrame, name: str, origin: str) -> Column:
@@ -23,3 +30,21 @@ def folded(text: Column) -> Column:
 def bare(text: Column) -> Column:
     """As `columns.bare`."""
     return F.regexp_replace(F.lower(text), r"[^\p{L}\p{N}]", "")
+
+
+def has_decimal_comma(rows: DataFrame) -> bool:
+    return any(field.metadata.get(DECIMAL_COMMA) for field in rows.schema)
+
+
+def number(rows: DataFrame, name: str, origin: str) -> Column:
+    """A double, which is null for an empty cell."""
+    where, comma, given = f"Column {name!r} of {origin}", has_decimal_comma(rows), F.col(name)
+    if isinstance(rows.schema[name].dataType, NumericType):
+        value = F.nanvl(given.cast("double"), F.lit(None))
+        too_large = refuse(f"{where} holds ", value, ". Give numbers within ±1e30.")
+        return F.when(F.abs(value) > numbers.LARGEST, too_large).otherwise(value)
+
+    def parse(column: pa.Array) -> pa.Array:
+        return pa.array(numbers.parse(column, where, comma), from_pandas=True)
+
+    return F.arrow_udf(parse, "double")(given.cast("string"))  # type: ignore[call-overload]

@@ -4,7 +4,7 @@ A stage's current state is that of the last run in `runs` that wrote one. `runs`
 last, so a run that dies half way changes nothing that a later run builds on.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from operator import itemgetter
@@ -15,9 +15,12 @@ from pyspark.sql import DataFrame, Row
 
 from coterie.errors import CoterieError
 from coterie.tables import delta
+from coterie.tables.scratch import Scratch
 from coterie.tables.storage import Place
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+_FIRST_FILES = {"lock", "coterie.json.draft"}
 
 
 class State(NamedTuple):
@@ -30,11 +33,21 @@ class State(NamedTuple):
     def manifest(self) -> dict[str, Any]:
         return dict((self.folder / "manifest.json").read_json())
 
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What the stage itself put in the manifest."""
+        common = ("format_version", "code_version", "inputs", "settings", "files")
+        return {key: value for key, value in self.manifest.items() if key not in common}
+
+    def table(self, name: str) -> DataFrame | None:
+        return Scratch(self.folder).find(name)
+
 
 class Warehouse:
     def __init__(self, root: Place) -> None:
         self.root = root
         self._marker = root / "_state" / "coterie.json"
+        self._lock = root / "_state" / "lock"
         self.is_ours = self._marker.exists()
         if self.is_ours:
             require_known_format(self._marker)
@@ -44,10 +57,16 @@ class Warehouse:
         found = [run["run_id"] for run in self._runs if stage in run["stages"]]
         return State(found[-1], self.folder(stage, found[-1])) if found else None
 
-    @property
+    @cached_property
     def versions(self) -> dict[str, int]:
-        """Each table's last version that a finished run wrote."""
-        return {name: version for run in self._runs for name, version in run["tables"].items()}
+        """Each table's current version, which may be a later one from OPTIMIZE or VACUUM."""
+        recorded = {name: version for run in self._runs for name, version in run["tables"].items()}
+        return {name: delta.last_unchanged(self.root / name, v) for name, v in recorded.items()}
+
+    def unfinished(self, names: Iterable[str]) -> list[str]:
+        """The tables that a run wrote to before it died."""
+        latest = {name: delta.latest_version(self.root / name) for name in names}
+        return [name for name, version in latest.items() if version != self.versions.get(name, -1)]
 
     def folder(self, stage: str, run_id: str) -> Place:
         return self.root / "_state" / stage / run_id
@@ -59,6 +78,11 @@ class Warehouse:
         """A table that was published with some state that the caller has found."""
         return delta.read(self.root / name, self.versions[name])
 
+    def mark(self) -> None:
+        """Record the format, so that an older Coterie refuses state that it would misread."""
+        if not self._marker.exists() or self._marker.read_json()["format_version"] < FORMAT_VERSION:
+            self._marker.write_json({"format_version": FORMAT_VERSION})
+
     def prune(self, stage: str, keep: set[str]) -> None:
         for run_id in set((self.root / "_state" / stage).names()) - keep:
             self.folder(stage, run_id).delete()
@@ -66,11 +90,14 @@ class Warehouse:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Take the folder for one run. If it was empty and gets no table, it is left empty."""
-        is_new = not self.root.exists()
-        if not self.is_ours:
+        is_new, names = not self.root.exists(), self._visible_names()
+        # A run that has only just begun, or was killed then, leaves nothing but its lock.
+        is_begun = names == ["_state"] and {*(self.root / "_state").names()} <= _FIRST_FILES
+        if not (is_begun or self._marker.exists()):
             self._require_empty(is_new)
-            self._marker.write_json({"format_version": FORMAT_VERSION})
         with self._locked():
+            if not self._marker.exists():
+                self.mark()
             try:
                 yield
             finally:
@@ -103,7 +130,7 @@ class Warehouse:
             yield
             return
         try:
-            lock = FileLock(str(self.root / "_state" / "lock")).acquire(timeout=0)
+            lock = FileLock(str(self._lock)).acquire(timeout=0)
         except Timeout:
             raise CoterieError(
                 f"Another run is writing to {self.root}. Wait for it, or use another --out."

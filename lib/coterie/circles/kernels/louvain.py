@@ -35,7 +35,9 @@ def communities(graphs: Ints, starts: Ints, links: Ints, weights: Ints, resoluti
 
 
 @kernel
-def _move(starts: Ints, links: Ints, weights: Ints, labels: Ints, resolution: float) -> tuple[Ints, int]:
+def _move(
+    starts: Ints, links: Ints, weights: Ints, labels: Ints, resolution: float
+) -> tuple[Ints, int]:
     """Move nodes to the best community beside them, until none has a neighbour who has left."""
     nodes = len(starts) - 1
     strengths, volumes = np.zeros(nodes, np.int64), np.zeros(nodes, np.int64)

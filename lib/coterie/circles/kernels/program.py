@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from coterie.arrays.hashing import uniform
 from coterie.arrays.packing import Parcel
+from coterie.arrays.totals import Totals, merge
 from coterie.arrays.types import Floats
 from coterie.circles.kernels import tagger
 from coterie.circles.kernels.circles import Circles, given_circles, list_members, named_after
@@ -16,7 +17,6 @@ from coterie.circles.kernels.discovery import discover
 from coterie.circles.kernels.networks import Networks, egos_of, over_networks, send_cards
 from coterie.graph.kernels.blocks import Block
 from coterie.graph.kernels.rounds import Exchange, Inbox, Outcome
-from coterie.graph.kernels.totals import Totals, merge
 
 STUDIED_EGOS = 4000
 """About this many teach the tagger, or are measured."""

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from coterie.arrays.hashing import draw, user_keys
+from coterie.arrays.hashing import draw, in_key_order, user_keys
 from coterie.arrays.ragged import whole
 from coterie.arrays.types import Bools, Floats, Ints, Keys
 
@@ -36,11 +36,9 @@ class Examples(NamedTuple):
 
 def read_examples(rows: pa.Table, labels: Sequence[str]) -> tuple[pa.Table, Examples]:
     """From columns user_id, labels and chance (of being sampled): the rows in order, and arrays."""
-    keys = user_keys(whole(rows["user_id"]))
-    order = np.argsort(keys, kind="stable")
-    rows = rows.take(order)
-    truth = read_truth(rows["labels"], labels)
-    return rows, Examples(keys[order], truth, 1 / rows["chance"].to_numpy())
+    rows = in_key_order(rows)
+    keys, truth = user_keys(whole(rows["user_id"])), read_truth(rows["labels"], labels)
+    return rows, Examples(keys, truth, 1 / rows["chance"].to_numpy())
 
 
 def read_truth(lists: pa.Array | pa.ChunkedArray, labels: Sequence[str]) -> Bools:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from coterie.arrays.packing import Parcel
 from coterie.arrays.types import Bools, Floats, Ints
 from coterie.classify.kernels import svm
 from coterie.classify.kernels.calibration import Calibration
@@ -38,6 +39,14 @@ class Linear(NamedTuple):
     def judge(self, features: csr_array) -> Verdict:
         scores = features @ self.weights
         return Verdict.of(scores, self.calibration) if self.calibration else Verdict(scores)
+
+    def to_parcel(self) -> Parcel:
+        return self._asdict() | {"calibration": self.calibration and self.calibration._asdict()}
+
+    @staticmethod
+    def from_parcel(parcel: Parcel) -> "Linear":
+        calibration = parcel["calibration"] and Calibration(**parcel["calibration"])
+        return Linear(parcel["weights"], calibration, parcel["penalty"])
 
 
 def fit_svm(

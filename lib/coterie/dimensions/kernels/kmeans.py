@@ -7,6 +7,7 @@ k is.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -17,16 +18,17 @@ from coterie.arrays.hashing import draw
 from coterie.arrays.prefetch import AHEAD, prefetch
 from coterie.arrays.ragged import Ragged
 from coterie.arrays.threads import kernel, over_rows
+from coterie.arrays.totals import Totals, shortlist
 from coterie.arrays.types import Array, Floats, Ints, Keys
 from coterie.graph.kernels.blocks import Block
 from coterie.graph.kernels.rounds import Exchange, Inbox, Outcome
-from coterie.graph.kernels.totals import Totals, shortlist
 
 CELL = np.dtype([("dimension", np.uint16), ("value", np.float32)])
 UNASSIGNED = -1
 LEAST_GAIN = 0.001
 
 _FIXED_POINT = 512.0
+_LEAST_NORM = 0.03  # about the least that the fixed point can tell from 0
 
 Assign = Callable[[Block, Inbox], Ints]
 """Gives each of a block's instances a dimension."""
@@ -36,34 +38,62 @@ class KMeans(NamedTuple):
     k: int
     seed: int
     by_degree: bool  # an end's feature is degree^-½, not 1, before the edge gets unit length
+    reseeds: bool = True  # an empty dimension may start again, and so change its meaning
 
     def features(self, block: Block) -> Floats:
-        degrees = block.degrees.astype(np.float32)
-        return 1 / np.sqrt(degrees) if self.by_degree else np.ones_like(degrees)
+        return 1 / np.sqrt(block.masses) if self.by_degree else np.ones_like(block.masses)
+
+
+@dataclass(frozen=True)
+class Nearest:
+    """Each edge's most similar centroid, except that the `strays` go `into` empty dimensions."""
+
+    kmeans: KMeans
+    norms: Floats
+    strays: Keys | None = None
+    into: Ints | None = None
+
+    def __call__(self, block: Block, inbox: Inbox) -> Ints:
+        edges, rows = block.instances, Ragged.from_binary(inbox.rows, CELL)
+        features = self.kmeans.features(block)
+        scales = (1 / np.maximum(self.norms, _LEAST_NORM)).astype(np.float32)
+        assigned = np.empty(len(edges.lower), np.int32)
+        rows.cells.flags.writeable = False
+        over_rows(
+            lambda first, stop: _assign(
+                first, stop, edges.starts, edges.lower, *rows, features, scales, assigned
+            ),
+            edges.starts,
+        )
+        if self.strays is not None and self.into is not None and len(self.strays):
+            luck = _luck(block, self.kmeans.seed, edges.upper, edges.lower)
+            found = np.minimum(np.searchsorted(self.strays, luck), len(self.strays) - 1)
+            chosen = self.strays[found] == luck
+            assigned[chosen] = self.into[found[chosen]]
+        return assigned
 
 
 def cluster(
     exchange: Exchange, kmeans: KMeans, start: Assign, rounds: int
-) -> tuple[Assign, list[float]]:
+) -> tuple[Nearest, list[float]]:
     """Build centroids from `start`, then move them for up to `rounds` - 1 rounds.
 
     Returns the last round's assignment, for the caller to run, and the objective (the sum of each
     edge's cosine with its centroid) after every round.
     """
-    assign, objective = start, list[float]()
+    assign: Assign = start
+    objective = list[float]()
     for _ in range(rounds):
-        totals = exchange.round(partial(_move_centroids, kmeans=kmeans, assign=assign))
+        totals = exchange.round(partial(move_centroids, kmeans=kmeans, assign=assign))
         norms = np.sqrt(totals["squares"] / _FIXED_POINT)
         objective.append(float(norms.sum()))
         empty, strays = np.flatnonzero(norms == 0), totals["strays"]["rows"]["luck"].to_numpy()
-        reseeds = min(len(empty), len(strays))
-        assign = partial(
-            nearest, kmeans=kmeans, norms=norms, strays=strays[:reseeds], into=empty[:reseeds]
-        )
+        reseeds = min(len(empty), len(strays)) * kmeans.reseeds
+        assign = nearest = Nearest(kmeans, norms, strays[:reseeds], empty[:reseeds])
         gain = objective[-1] / objective[-2] - 1 if len(objective) > 1 and objective[-2] else 1
         if gain < LEAST_GAIN and not reseeds:
             break
-    return assign, objective
+    return nearest, objective
 
 
 def from_nothing(block: Block, inbox: Inbox) -> Ints:
@@ -76,26 +106,18 @@ def from_upper_ends(block: Block, inbox: Inbox) -> Ints:
     return np.repeat(inbox.rows.to_numpy().astype(np.int32), np.diff(block.instances.starts))
 
 
-def nearest(
-    block: Block, inbox: Inbox, kmeans: KMeans, norms: Floats, strays: Keys, into: Ints
-) -> Ints:
-    """Each edge's most similar centroid, except that the `strays` go `into` empty dimensions."""
-    edges, rows = block.instances, Ragged.from_binary(inbox.rows, CELL)
-    features, scales = kmeans.features(block), (1 / np.maximum(norms, 1e-9)).astype(np.float32)
-    assigned = np.empty(len(edges.lower), np.int32)
-    rows.cells.flags.writeable = False
-    over_rows(
-        lambda first, stop: _assign(
-            first, stop, edges.starts, edges.lower, *rows, features, scales, assigned
-        ),
-        edges.starts,
-    )
-    if len(strays):
-        luck = _luck(block, kmeans.seed, edges.upper, edges.lower)
-        found = np.minimum(np.searchsorted(strays, luck), len(strays) - 1)
-        chosen = strays[found] == luck
-        assigned[chosen] = into[found[chosen]]
+def from_earlier(block: Block, inbox: Inbox) -> Ints:
+    """Each edge starts where it was, if anywhere."""
+    assert block.earlier is not None
+    assigned = from_nothing(block, inbox)
+    assigned[block.instances.of_entry] = block.earlier
     return assigned
+
+
+def only_new(block: Block, inbox: Inbox, assign: Assign) -> Ints:
+    """Edges that had a dimension keep it."""
+    earlier = from_earlier(block, inbox)
+    return np.where(earlier == UNASSIGNED, assign(block, inbox), earlier)
 
 
 def sum_features(block: Block, assigned: Ints, features: Floats, k: int) -> tuple[Ragged, Ints]:
@@ -103,14 +125,14 @@ def sum_features(block: Block, assigned: Ints, features: Floats, k: int) -> tupl
     parts = over_rows(
         lambda first, stop: _sum_features(
             first, stop, block.first, block.starts, block.neighbours, block.instances.of_entry,
-            assigned, features, block.boost, k,
+            block.weights, assigned, features, block.boost, k,
         ),
         block.starts,
     )  # fmt: skip
     return Ragged.stack([part[:2] for part in parts]), np.sum([part[2] for part in parts], axis=0)
 
 
-def _move_centroids(block: Block, inbox: Inbox, kmeans: KMeans, assign: Assign) -> Outcome:
+def move_centroids(block: Block, inbox: Inbox, kmeans: KMeans, assign: Assign) -> Outcome:
     assigned = assign(block, inbox)
     rows, squares = sum_features(block, assigned, kmeans.features(block), kmeans.k)
     totals = {"squares": squares, "strays": _strays(block, assigned, kmeans)}
@@ -188,6 +210,7 @@ def _sum_features(
     starts: Ints,
     neighbours: Ints,
     of_entry: Ints,
+    weights: Floats | None,
     assigned: Ints,
     features: Floats,
     boost: Floats,
@@ -208,7 +231,8 @@ def _sum_features(
                 dimension, other = np.uint16(choice), features[np.uint32(neighbours[entry])]
                 seen[count] = dimension
                 count += sums[dimension] == 0
-                sums[dimension] += own / np.sqrt(own * own + other * other)
+                tie = np.float32(1) if weights is None else weights[entry]
+                sums[dimension] += tie * own / np.sqrt(own * own + other * other)
         for dimension in seen[:count]:
             value = sums[dimension] * boost[user]
             cells[filled]["dimension"], cells[filled]["value"] = dimension, value

@@ -7,13 +7,14 @@ adjacency row has that detail, and cutting it to the landmarks' columns bounds a
 import numpy as np
 import pyarrow as pa
 
+from coterie.arrays.hashing import user_keys
 from coterie.arrays.prefetch import AHEAD, prefetch
 from coterie.arrays.ragged import Ragged
 from coterie.arrays.threads import kernel
+from coterie.arrays.totals import Totals, shortlist
 from coterie.arrays.types import Array, Floats, Ints, Keys
 from coterie.dimensions.kernels.kmeans import CELL
 from coterie.graph.kernels.blocks import Block
-from coterie.graph.kernels.totals import Totals, shortlist
 
 LANDMARKS = 32_768
 FAME_DISCOUNT = 0.25
@@ -32,6 +33,11 @@ def nominate(block: Block) -> Totals:
     return shortlist(pa.table(candidates), LANDMARKS)
 
 
+def keys_of(landmarks: pa.Array) -> Keys:
+    """A forgotten landmark is null. It keeps its column, and matches nobody."""
+    return user_keys(landmarks.cast(pa.string()).fill_null(""))
+
+
 def ties(block: Block, landmarks: Keys) -> Ragged:
     """`CELL`s of the unit-length adjacency rows, self included, at the landmarks."""
     places = np.minimum(np.searchsorted(block.keys, landmarks), len(block.keys) - 1)
@@ -39,12 +45,19 @@ def ties(block: Block, landmarks: Keys) -> Ragged:
     columns = np.full(len(block.keys), -1, np.int32)
     columns[places[known]] = np.flatnonzero(known)
     values = (block.degrees**-FAME_DISCOUNT).astype(np.float32)
-    return Ragged(*_ties(block.first, block.starts, block.neighbours, columns, values))
+    return Ragged(
+        *_ties(block.first, block.starts, block.neighbours, block.weights, columns, values)
+    )
 
 
 @kernel
 def _ties(
-    offset: int, starts: Ints, neighbours: Ints, columns: Ints, values: Floats
+    offset: int,
+    starts: Ints,
+    neighbours: Ints,
+    weights: Floats | None,
+    columns: Ints,
+    values: Floats,
 ) -> tuple[Ints, Array]:
     ends, cells = np.zeros(len(starts), np.int64), np.empty(len(neighbours) + len(starts), CELL)
     filled = 0
@@ -55,8 +68,12 @@ def _ties(
             prefetch(values, coming, 1)
             prefetch(columns, coming, 1)
             other = neighbours[entry] if entry >= starts[user] else offset + user
-            squares += values[other] ** 2
-            cells[filled]["dimension"], cells[filled]["value"] = columns[other], values[other]
+            value = values[other]
+            if weights is not None:
+                own = weights[starts[user] : starts[user + 1]]
+                value *= weights[entry] if entry >= starts[user] else own.sum() / len(own)
+            squares += value**2
+            cells[filled]["dimension"], cells[filled]["value"] = columns[other], value
             filled += columns[other] >= 0
         for at in range(begun, filled):
             cells[at]["value"] /= np.sqrt(squares)

@@ -6,27 +6,39 @@ import pyarrow.compute as pc
 
 from coterie.arrays.ragged import Ragged
 from coterie.arrays.threads import kernel
+from coterie.arrays.totals import Totals, shortlist
 from coterie.arrays.types import Array, Floats, Ints
 from coterie.dimensions.kernels import kmeans
+from coterie.dimensions.kernels.nodes import Nodes
 from coterie.graph.kernels.blocks import FOLLOWED, MUTUAL, Block
 from coterie.graph.kernels.rounds import Inbox, Outcome
-from coterie.graph.kernels.totals import Totals, shortlist
 
 TOP_USERS = 10
 
 _EDGES_AT_ONCE = 1 << 22
+_FIXED_POINT = 1024
 
 
-def close(block: Block, inbox: Inbox, assign: kmeans.Assign, k: int) -> Outcome:
-    """Keep each user's edges per dimension, as `CELL`s in proportion to the counts."""
-    # An edge that no centroid ever reached ties everywhere, so it goes to the lowest id.
-    assigned = np.maximum(assign(block, inbox), 0)
+def close(
+    block: Block, inbox: Inbox, assign: kmeans.Assign, nodes: Nodes, otherwise: int = 0
+) -> Outcome:
+    """Keep each user's edges per dimension, as `CELL`s in proportion to their weight.
+
+    An edge that no centroid ever reached ties everywhere, and goes to dimension `otherwise`.
+    """
+    assigned, k = assign(block, inbox), nodes.k
+    is_unplaced = assigned == kmeans.UNASSIGNED
+    assigned[is_unplaced] = otherwise
     counts, _ = kmeans.sum_features(block, assigned, np.ones(len(block.keys), np.float32), k)
     edges = _list_edges(block, assigned)
     totals = {
         "sizes": np.bincount(edges["dimension"].to_numpy(), minlength=k),
-        "top_users": _top_users(block, counts, k),
+        "top_users": _top_users(block, counts, nodes),
+        "unplaced_ends": int(np.count_nonzero(is_unplaced[block.instances.of_entry])),
     }
+    if block.weights is not None:
+        amounts = np.ceil(counts.cells["value"] * np.float64(_FIXED_POINT))
+        totals["volumes"] = np.bincount(counts.cells["dimension"], amounts, k).astype(np.int64)
     return Outcome(kept=counts.to_binary(), totals=totals, tables={"edges": edges})
 
 
@@ -51,8 +63,10 @@ def _list_edges(block: Block, assigned: Ints) -> pa.Table:
     return pa.concat_tables(parts)
 
 
-def _top_users(block: Block, counts: Ragged, k: int) -> Totals:
-    users, strengths = _strongest(*counts, block.degrees[block.own], k)
+def _top_users(block: Block, counts: Ragged, nodes: Nodes) -> Totals:
+    """In groups of code × k + dimension."""
+    groups = nodes.codes(block) * nodes.k
+    users, strengths = _strongest(*counts, block.masses[block.own], groups, groups.max() + nodes.k)
     found = users >= 0
     users = users[found] + block.first
     candidates = {
@@ -65,12 +79,15 @@ def _top_users(block: Block, counts: Ragged, k: int) -> Totals:
 
 
 @kernel
-def _strongest(starts: Ints, cells: Array, degrees: Ints, k: int) -> tuple[Ints, Floats]:
+def _strongest(
+    starts: Ints, cells: Array, degrees: Floats, groups: Ints, k: int
+) -> tuple[Ints, Floats]:
     """Rank by edges in the dimension × their share of the user's, so no hub leads everywhere."""
     users, strengths = np.full((k, TOP_USERS), -1, np.int64), np.zeros((k, TOP_USERS))
     for user in range(len(degrees)):
         for cell in cells[starts[user] : starts[user + 1]]:
-            dimension, strength = cell["dimension"], cell["value"] ** 2 / degrees[user]
+            dimension = groups[user] + cell["dimension"]
+            strength = cell["value"] ** 2 / np.float64(degrees[user])
             place = TOP_USERS
             while place and strength > strengths[dimension, place - 1]:
                 place -= 1

@@ -1,7 +1,8 @@
-"""Profiles: one row per user, of user_id, degree, weights and ties.
+"""Profiles: one row per user, of user_id, degree, weights, ties and mix.
 
 Weights (by dimension) and ties (by landmark) are each a run of `CELL`s. Spark moves such a run in
-one copy, where it would handle a list value by value.
+one copy, where it would handle a list value by value. The mix is what the user last sent
+in propagation, which lets an update weigh their neighbours.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,7 @@ import pyarrow as pa
 from scipy.sparse import csr_array
 
 from coterie.arrays.ragged import Ragged, whole
+from coterie.arrays.totals import Totals
 from coterie.dimensions.kernels.kmeans import CELL
 
 
@@ -28,10 +30,14 @@ def matrix_of(column: pa.Array | pa.ChunkedArray, width: int) -> csr_array:
 
 
 def list_weights(batches: Iterable[pa.RecordBatch], k: int) -> Iterator[pa.RecordBatch]:
-    """From user_id and weights, to user_id and lists of dimensions and of values."""
+    """Replace the last column, of weights, with lists of dimensions and of values."""
     for batch in batches:
-        lists = _lists(matrix_of(batch["weights"], k))
-        yield pa.record_batch([batch["user_id"], *lists], ["user_id", "dimensions", "weights"])
+        columns = [*batch.columns[:-1], *_lists(matrix_of(batch["weights"], k))]
+        yield pa.record_batch(columns, [*batch.column_names[:-1], "dimensions", "weights"])
+
+
+def count_members(batch: pa.RecordBatch, k: int) -> Totals:
+    return {"members": np.bincount(cells_of(batch["weights"]).cells["dimension"], minlength=k)}
 
 
 def vectorise_weights(batches: Iterable[pa.RecordBatch], k: int) -> Iterator[pa.RecordBatch]:

@@ -56,15 +56,15 @@ def _average(
     mixes.cells.flags.writeable = own.cells.flags.writeable = False
     starts = block.starts[first : stop + 1]
     own_starts = own.starts[first : stop + 1]
-    return Ragged(
-        *_gather(starts, block.neighbours, *mixes, own_starts, own.cells, own_part, scales, width)
-    )
+    ties = starts, block.neighbours, block.weights
+    return Ragged(*_gather(*ties, *mixes, own_starts, own.cells, own_part, scales, width))
 
 
 @kernel
 def _gather(
     starts: Ints,
     neighbours: Ints,
+    weights: Floats | None,
     mix_starts: Ints,
     mixes: Array,
     own_starts: Ints,
@@ -79,18 +79,18 @@ def _gather(
     sums, seen = np.zeros(k, np.float32), np.empty(k + 1, np.uint16)
     values = np.empty(k, np.float32)
     for user in range(users):
-        count = np.uint64(0)
+        count, degree = np.uint64(0), np.float64(0)
         for entry in range(starts[user], starts[user + 1]):
             prefetch(mix_starts, neighbours[min(entry + AHEAD, last)], 1)
             prefetch(mixes, mix_starts[neighbours[min(entry + AHEAD // 2, last)]], 3)
-            other = neighbours[entry]
+            other, tie = neighbours[entry], np.float32(1) if weights is None else weights[entry]
+            degree += tie
             for at in range(np.uint64(mix_starts[other]), np.uint64(mix_starts[other + 1])):
                 dimension = mixes[at]["dimension"]
                 seen[count] = dimension
                 count += np.uint64(sums[dimension] == 0)
-                sums[dimension] += _SHARES[mixes[at]["level"]]
-        degree = starts[user + 1] - starts[user]
-        if own_part:
+                sums[dimension] += tie * _SHARES[mixes[at]["level"]]
+        if own_part and degree:
             weight = np.float32(degree * own_part / (1 - own_part))
             for share in own[own_starts[user] : own_starts[user + 1]]:
                 seen[count] = share["dimension"]

@@ -14,11 +14,11 @@ from coterie.arrays.hashing import draw, uniform
 from coterie.arrays.prefetch import AHEAD, prefetch
 from coterie.arrays.ragged import records_from_arrow, records_to_arrow, whole
 from coterie.arrays.threads import kernel, over_rows
-from coterie.arrays.types import Array, Floats, Ints
+from coterie.arrays.totals import shortlist
+from coterie.arrays.types import Array, Bools, Floats, Ints
 from coterie.dimensions.kernels import spherical
 from coterie.graph.kernels.blocks import Block
 from coterie.graph.kernels.rounds import Census, Exchange, Inbox, Outcome
-from coterie.graph.kernels.totals import shortlist
 
 COLUMNS = 64
 MOST_NOISE = 0.7
@@ -26,6 +26,7 @@ MOST_ROUNDS = 20
 ENOUGH_GROWTH = 5.0
 """Noise keeps its size, so growth measures the signal. Far more leaves only the top vectors."""
 
+NO_SEED = 0xFFFF
 SAMPLE_PER_SEED = 32
 MOST_SAMPLED = 131_072
 
@@ -37,10 +38,13 @@ _FIXED_POINT = 2.0**16
 _RANDOM_LEVEL = 74  # the root mean square of a random odd byte
 
 
-def seed_users(exchange: Exchange, census: Census, k: int, seed: int) -> None:
-    """Leave the cluster of every user, one of at most k, in their neighbours' inboxes."""
+def seed_users(exchange: Exchange, census: Census, k: int, seed: int, settlers: int = 0) -> None:
+    """Leave the cluster of every user, one of at most k, in their neighbours' inboxes.
+
+    If some users are attached as "settlers", only they are clustered, and the rest get `NO_SEED`.
+    """
     # A random graph of mean degree d has its eigenvalues below about 2/√d.
-    noise = min(2 * (census.users / (2 * census.edges)) ** 0.5, MOST_NOISE)
+    noise = min(2 * (census.unevenness * census.users / (2 * census.edges)) ** 0.5, MOST_NOISE)
     mean, size = np.zeros(COLUMNS, np.float32), 1.0
     for done in range(1, MOST_ROUNDS + 1):
         last = done == MOST_ROUNDS or size > ENOUGH_GROWTH
@@ -51,7 +55,7 @@ def seed_users(exchange: Exchange, census: Census, k: int, seed: int) -> None:
         size = max(energy / (COLUMNS * census.users), 1e-6) ** 0.5
         if last:
             break
-    share = min(SAMPLE_PER_SEED * k, MOST_SAMPLED) / census.users
+    share = min(SAMPLE_PER_SEED * k, MOST_SAMPLED) / (settlers or census.users)
     sample = exchange.round(partial(_sample, mean=mean, share=share, seed=seed))["sample"]["rows"]
     points = records_from_arrow(whole(sample["point"]), _POINT)["levels"]
     exchange.round(partial(_join_nearest, centres=spherical.fit_centres(points, k)))
@@ -70,8 +74,8 @@ def _smooth(
     smoothed = np.empty(block.size, ROW)
     moments = over_rows(
         lambda first, stop: _multiply(
-            first, stop, block.first, block.starts, block.neighbours, block.degrees, rows, earlier,
-            parts, mean, size, smoothed,
+            first, stop, block.first, block.starts, block.neighbours, block.weights, block.masses,
+            rows, earlier, parts, mean, size, smoothed,
         ),
         block.starts,
     )  # fmt: skip
@@ -87,7 +91,7 @@ def _random_rows(block: Block, seed: int) -> Array:
     for column in range(0, COLUMNS, 8):
         bits = draw(block.keys, seed, f"column {column}")
         rows["levels"][:, column : column + 8] = bits.view(np.int8).reshape(-1, 8) | 1
-    rows["scale"] = 1 / (_RANDOM_LEVEL * np.sqrt(block.degrees))
+    rows["scale"] = 1 / (_RANDOM_LEVEL * np.sqrt(block.masses.astype(np.float64)))
     return rows
 
 
@@ -103,13 +107,20 @@ def _sample(block: Block, inbox: Inbox, mean: Floats, share: float, seed: int) -
 
     over_rows(normalise, block.starts)
     points, luck = records_to_arrow(unit), uniform(block.keys[block.own], seed, "sample")
-    sample = pa.table({"luck": luck, "point": points}).filter(luck < share)
+    sample = pa.table({"luck": luck, "point": points}).filter((luck < share) & _seeded(block))
     return Outcome(kept=points, totals={"sample": shortlist(sample, MOST_SAMPLED)})
 
 
 def _join_nearest(block: Block, inbox: Inbox, centres: Array) -> Outcome:
     points = records_from_arrow(inbox.kept, _POINT)["levels"]
-    return Outcome(rows=pa.array(spherical.nearest(points, centres).astype(np.uint16)))
+    clusters = np.where(_seeded(block), spherical.nearest(points, centres), NO_SEED)
+    return Outcome(rows=pa.array(clusters.astype(np.uint16)))
+
+
+def _seeded(block: Block) -> Bools:
+    if "settlers" not in block.attached:
+        return np.ones(block.size, np.bool_)
+    return np.isin(np.arange(block.size), block.attached["settlers"]["user"])
 
 
 @kernel
@@ -119,7 +130,8 @@ def _multiply(
     offset: int,
     starts: Ints,
     neighbours: Ints,
-    degrees: Ints,
+    weights: Floats | None,
+    degrees: Floats,
     rows: Array,
     earlier: Array,
     parts: Floats,
@@ -135,14 +147,14 @@ def _multiply(
     moments = np.zeros(COLUMNS + 1, np.int64)
     total = np.empty(COLUMNS, np.float32)
     for user in range(first, stop):
-        total[:] = 0
+        total[:], count = 0, np.float32(0)
         for entry in range(starts[user], starts[user + 1]):
             prefetch(rows, neighbours[min(entry + AHEAD, len(neighbours) - 1)], 2)
-            row = rows[neighbours[entry]]
-            scale, levels = row["scale"], row["levels"]
+            row, tie = rows[neighbours[entry]], np.float32(1) if weights is None else weights[entry]
+            scale, levels, count = row["scale"] * tie, row["levels"], count + tie
             for column in range(COLUMNS):
                 total[column] += scale * np.float32(levels[column])
-        own, count = rows[offset + user], np.float32(starts[user + 1] - starts[user])
+        own = rows[offset + user]
         before, largest = earlier[user], np.float32(1e-30)
         for column in range(COLUMNS):
             around = total[column] / count - mean[column]

@@ -1,8 +1,11 @@
 """What is known of a set of dimensions as a whole. Its size depends on k alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
+
+MOST_DIMENSIONS = 0xFFFF
+"""Ids are 16 bits. Settings allow fewer, which leaves room for refits to add some."""
 
 
 @dataclass(frozen=True)
@@ -19,3 +22,13 @@ class Space:
     landmarks: pa.Array  # their ids, best connected first
     log_degree_mean: float
     log_degree_sd: float
+    asked_k: int | None = None
+    method: str = "kmeans"
+    directed: bool = False
+    kinds: list[str] = field(default_factory=list)  # of node, with users first; if edges had kinds
+    norms: list[float] = field(default_factory=list)  # of the centroids, if updates can use them
+    changed_edges: int = 0  # by updates, since the edges were last clustered
+
+    @property
+    def drift(self) -> float:
+        return self.changed_edges / self.edges

@@ -8,15 +8,16 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from coterie.arrays.ragged import Ragged
+from coterie.arrays.ragged import Ragged, starts_of, whole
 from coterie.arrays.threads import kernel, over_rows
+from coterie.arrays.totals import Totals
 from coterie.arrays.types import Array, Floats, Ints, Keys
 from coterie.dimensions.kernels import landmarks, propagation
 from coterie.dimensions.kernels.kmeans import CELL
+from coterie.dimensions.kernels.nodes import Nodes
 from coterie.dimensions.kernels.propagation import SHARE
 from coterie.graph.kernels.blocks import Block
 from coterie.graph.kernels.rounds import Exchange, Inbox, Outcome
-from coterie.graph.kernels.totals import Totals
 
 OWN_PARTS = (1 / 2, 1 / 3, 1 / 7)
 """With F the users' shares and P = D⁻¹A, these blends and a last hop give ½PF + P²F + P³F + P⁴F."""
@@ -24,67 +25,90 @@ OWN_PARTS = (1 / 2, 1 / 3, 1 / 7)
 FIXED_POINT = 2.0**16
 
 
-def propagated(exchange: Exchange, sizes: Ints, width: int) -> Totals:
+def propagated(
+    exchange: Exchange, volumes: Ints, nodes: Nodes, width: int, chosen: pa.Array | None
+) -> Totals:
     """Weigh a dimension by the log of how much more a user's surroundings hold it than the graph.
 
-    Dividing by the dimension's size is the papers' regularisation on communities.
+    Dividing by the dimension's size is the papers' regularisation on communities. Landmarks that
+    were `chosen` before stay, so that a classifier's columns keep their meaning.
     """
-    chosen = exchange.round(_send_shares)["landmarks"]["rows"]
+    nominated = whole(exchange.round(_send_shares)["landmarks"]["rows"]["user_id"])
+    chosen = nominated if chosen is None else chosen
     for own_part in OWN_PARTS:
-        exchange.round(partial(_blend, own_part=own_part, k=len(sizes)))
-    keys = chosen["key"].to_numpy()
-    totals = exchange.round(partial(_weigh_lifts, sizes=sizes, width=width, chosen=keys))
-    return totals | {"landmarks": chosen["user_id"]}
+        exchange.round(partial(_blend, own_part=own_part, k=nodes.k))
+    keys = landmarks.keys_of(chosen)
+    step = partial(weigh_lifts, volumes=volumes, nodes=nodes, width=width, chosen=keys)
+    return exchange.round(step) | {"landmarks": chosen}
 
 
-def memberships(exchange: Exchange, sizes: Ints, size_exponent: float) -> Totals:
+def memberships(exchange: Exchange, sizes: Ints, nodes: Nodes, size_exponent: float) -> Totals:
     """The paper's weights: 1 for any edge in a dimension, times size^-exponent, summing to 1."""
     scales = np.maximum(sizes, 1) ** -float(size_exponent)
-    return exchange.round(partial(_weigh_memberships, scales=scales))
+    return exchange.round(partial(_weigh_memberships, scales=scales, nodes=nodes))
+
+
+def shares_of(kept: pa.Array) -> pa.Array:
+    """Each user's mix of their own edges, from what `partition.close` kept."""
+    counts = Ragged.from_binary(kept, CELL)
+    writable = counts._replace(cells=np.require(counts.cells, requirements="W"))
+    return propagation.narrow(writable).to_binary()
+
+
+def blended(block: Block, inbox: Inbox, own_part: float, k: int) -> pa.Array:
+    mixes, own = Ragged.from_binary(inbox.rows, SHARE), Ragged.from_binary(inbox.kept, SHARE)
+    return propagation.blend(block, mixes, own, own_part, k).to_binary()
+
+
+def weigh_lifts(
+    block: Block, inbox: Inbox, volumes: Ints, nodes: Nodes, width: int, chosen: Keys
+) -> Outcome:
+    mixes, width = Ragged.from_binary(inbox.rows, SHARE), max(width // nodes.sides, 1)
+
+    def weigh(first: int, stop: int) -> Ragged:
+        return Ragged(*_log_lifts(*propagation.lifts(block, first, stop, mixes, volumes, width)))
+
+    return _profiles(block, nodes, over_rows(weigh, block.starts), chosen, inbox.rows[block.own])
 
 
 def _send_shares(block: Block, inbox: Inbox) -> Outcome:
-    counts = Ragged.from_binary(inbox.kept, CELL)
-    shares = propagation.narrow(counts._replace(cells=np.require(counts.cells, requirements="W")))
-    rows = shares.to_binary()
+    rows = shares_of(inbox.kept)
     return Outcome(rows=rows, kept=rows, totals={"landmarks": landmarks.nominate(block)})
 
 
 def _blend(block: Block, inbox: Inbox, own_part: float, k: int) -> Outcome:
-    mixes, own = Ragged.from_binary(inbox.rows, SHARE), Ragged.from_binary(inbox.kept, SHARE)
-    blended = propagation.blend(block, mixes, own, own_part, k)
-    return Outcome(rows=blended.to_binary(), kept=inbox.kept)
+    return Outcome(rows=blended(block, inbox, own_part, k), kept=inbox.kept)
 
 
-def _weigh_lifts(block: Block, inbox: Inbox, sizes: Ints, width: int, chosen: Keys) -> Outcome:
-    mixes = Ragged.from_binary(inbox.rows, SHARE)
-
-    def weigh(first: int, stop: int) -> Ragged:
-        return Ragged(*_log_lifts(*propagation.lifts(block, first, stop, mixes, sizes, width)))
-
-    return _profiles(block, len(sizes), over_rows(weigh, block.starts), chosen)
-
-
-def _weigh_memberships(block: Block, inbox: Inbox, scales: Floats) -> Outcome:
+def _weigh_memberships(block: Block, inbox: Inbox, scales: Floats, nodes: Nodes) -> Outcome:
     counts = Ragged.from_binary(inbox.kept, CELL)
     cells, users = counts.cells.copy(), counts.row_of_cell
     scaled = scales[cells["dimension"]]
     cells["value"] = scaled / np.bincount(users, scaled)[users]
-    return _profiles(block, len(scales), [Ragged(counts.starts, cells)], block.keys[:0])
+    parts, mixes = [Ragged(counts.starts, cells)], pa.nulls(block.size, pa.large_binary())
+    return _profiles(block, nodes, parts, block.keys[:0], mixes)
 
 
-def _profiles(block: Block, k: int, parts: list[Ragged], chosen: Keys) -> Outcome:
+def _profiles(
+    block: Block, nodes: Nodes, parts: list[Ragged], chosen: Keys, mixes: pa.Array
+) -> Outcome:
     """The weights are the largest thing that a block holds, so their parts are never joined."""
-    degrees = block.degrees[block.own]
+    degrees, codes = block.degrees[block.own], nodes.codes(block)
+    members: Ints = np.zeros(nodes.width, np.int64)
+    for part, first in zip(
+        parts, starts_of(np.array([len(p.lengths) for p in parts])), strict=False
+    ):
+        members = members + nodes.publish(part, codes[first : first + len(part.lengths)])
     profiles = {
         "user_id": block.ids[block.own],
         "degree": degrees,
         "weights": pa.chunked_array(part.to_binary() for part in parts),
         "ties": landmarks.ties(block, chosen).to_binary(),
+        "mix": mixes,
     }
     powers = np.log(degrees)[:, None] ** [1, 2]
     totals = {
-        "members": sum(np.bincount(part.cells["dimension"], minlength=k) for part in parts),
+        "members": members,
         "log_degrees": np.rint(powers * FIXED_POINT).astype(np.int64).sum(axis=0),
     }
     return Outcome(totals=totals, tables={"profiles": pa.table(profiles)})

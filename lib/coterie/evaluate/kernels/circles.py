@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from coterie.arrays.hashing import draw
 from coterie.arrays.packing import Parcel
 from coterie.arrays.ragged import Ragged
+from coterie.arrays.totals import Totals
 from coterie.arrays.types import Floats, Ints
 from coterie.circles.kernels import tagger
 from coterie.circles.kernels.circles import Circles, given_circles, overlaps
@@ -18,10 +18,9 @@ from coterie.circles.kernels.program import STUDIED_EGOS, Plan, deal_cards, stud
 from coterie.circles.kernels.tag_features import NAMES, OF_THE_PAPER, Candidates
 from coterie.evaluate.kernels.metrics import average_precision
 from coterie.evaluate.kernels.splits import SCHEMA
+from coterie.fusion.kernels.tuning import FOLDS, fold_of
 from coterie.graph.kernels.rounds import Exchange
-from coterie.graph.kernels.totals import Totals
 
-FOLDS = 5
 TOP = 10
 
 _FIXED_POINT = 1 << 30
@@ -49,7 +48,7 @@ def measure_circles(exchange: Exchange, plan: Plan) -> Parcel:
             spread = np.std(means, ddof=1) if len(means) > 1 else None
             values = {"mean": sums.sum() / counts.sum() / _FIXED_POINT, "sd": spread}
             rows.append(dict(zip(("method", "metric"), name.split(), strict=True)) | values)
-    return {"metrics": pa.Table.from_pylist(rows, SCHEMA.insert(0, pa.field("method", "string")))}
+    return {"metrics": pa.Table.from_pylist(rows, SCHEMA)}
 
 
 def best_match_f1(found: Circles, truth: Circles, egos: int) -> Floats:
@@ -66,7 +65,7 @@ def best_match_f1(found: Circles, truth: Circles, egos: int) -> Floats:
 
 def _folds(networks: Networks, seed: int) -> Ints:
     keys = networks.block.keys[networks.block.first + networks.egos]
-    return (draw(keys, seed, "fold") % FOLDS).astype(np.int64)
+    return fold_of(keys, seed)
 
 
 def _lessons(networks: Networks, circles: Circles, plan: Plan) -> dict[str, tagger.Lesson]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,20 +13,10 @@ from coterie.classify.kernels.examples import Examples, read_examples
 from coterie.classify.kernels.features import Layout
 from coterie.classify.kernels.linear import Verdict, fit_audience, fit_svm
 from coterie.classify.kernels.validation import Loss, hinge_loss, validate
-from coterie.evaluate.kernels import metrics, relational
-from coterie.evaluate.kernels.splits import Method, Split, random_splits, split_and_score
+from coterie.evaluate.kernels import relational
+from coterie.evaluate.kernels.splits import Method, Trial, compare_methods
 
 MODMAX_COLUMNS = 128
-
-
-class Trial(NamedTuple):
-    labels: list[str]
-    audience: bool
-    shares: tuple[float, ...]
-    splits: int
-    seed: int
-    penalty: float | None
-    top: int
 
 
 def try_method(
@@ -35,17 +24,8 @@ def try_method(
 ) -> Parcel:
     """Measure one method on a sample of profiles. A column is_test fixes the split."""
     rows, examples = read_examples(rows, trial.labels)
-    labelled = rows["labels"].is_valid().to_numpy()
-    if "is_test" in rows.column_names:
-        trains = ~rows["is_test"].fill_null(True).to_numpy()
-        share = examples.importance @ trains / (examples.importance @ labelled)
-        splits = [Split(round(float(share), 4), trains)]
-    else:
-        splits = random_splits(examples, labelled, trial.shares, trial.splits, trial.seed)
-    ranking = partial(metrics.measure_audience, top=trial.top)
-    measure = ranking if trial.audience else metrics.measure_classifier
     method = _method(name, rows, trial, layout, edges)
-    return {"metrics": split_and_score(method, measure, examples, splits, trial.labels)}
+    return {"metrics": compare_methods({name: method}, rows, examples, trial)}
 
 
 def linear(features: csr_array, trial: Trial, loss: Loss = hinge_loss) -> Method:

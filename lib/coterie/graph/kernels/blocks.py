@@ -45,12 +45,15 @@ class Block:
     directions: Ints  # [entries] uint8
     read_by: Array  # [blocks, own / 8] bits: which own users each block reads
     weights: Floats | None = None  # [entries] float32, if the edges have weights
+    strengths: Floats | None = None  # [known] float32: the sums of users' weights, once settled
+    earlier: Ints | None = None  # [entries] int32: a dimension that the edge had, or -1
     attached: dict[str, pa.Table] = field(default_factory=dict)  # see `attach`
 
     def __post_init__(self) -> None:
         # numba compiles anew for read-only arrays, which is how unpacked blocks arrive.
-        for array in (self.keys, self.degrees, self.starts, self.neighbours, self.directions):
-            array.flags.writeable = False
+        for array in vars(self).values():
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
 
     @property
     def size(self) -> int:
@@ -59,6 +62,11 @@ class Block:
     @property
     def own(self) -> slice:
         return slice(self.first, self.first + self.size)
+
+    @cached_property
+    def masses(self) -> Floats:
+        """[known] strengths, or degrees where there are no weights."""
+        return np.array(self.degrees if self.strengths is None else self.strengths, np.float32)
 
     @property
     def owners(self) -> Ints:
@@ -114,11 +122,8 @@ def build(edges: pa.Table, number: int, blocks: int) -> tuple[Block, int]:
     adjacency = Ragged(starts_of(lengths), neighbours)
     read_by = _readers(adjacency, homes, number, blocks)
     block = Block(number, ids, keys, degrees, first, *adjacency, directions, read_by)
-    if "weight" in edges.column_names:
-        # Sums of float32 values are exact in float64, so the order of the rows does not matter.
-        given = edges["weight"].to_numpy().astype(np.float32)
-        weights = _sum_weights(src, dst, given, first, *adjacency).astype(np.float32)
-        block = replace(block, weights=weights)
+    if {"weight", "earlier"} & set(edges.column_names):
+        block = _with_values(block, edges, _entries_of(src, dst, first, *adjacency))
     return block, repeats
 
 
@@ -174,6 +179,8 @@ def thin(block: Block, keep: Bools, kept_there: Bools) -> Block:
         directions=block.directions[keep],
         read_by=read_by,
         weights=None if block.weights is None else block.weights[keep],
+        strengths=None if block.strengths is None else block.strengths[known],
+        earlier=None if block.earlier is None else block.earlier[keep],
         attached=block.attached,
     )
 
@@ -191,6 +198,21 @@ def _number_users(edges: pa.Table) -> tuple[pa.Array, Keys, Ints, Ints]:
     place[order] = np.arange(len(order))
     src, dst = np.split(place[coded.indices.to_numpy()], 2)
     return coded.dictionary.take(order), keys[order], src, dst
+
+
+def _with_values(block: Block, edges: pa.Table, entries: Ints) -> Block:
+    """The weights of an edge's rows add up, and its rows agree on an earlier dimension."""
+    room = len(block.neighbours) + 1
+    if "weight" in edges.column_names:
+        # Sums of float32 values are exact in float64, so the order of the rows does not matter.
+        given = edges["weight"].to_numpy().astype(np.float32)
+        sums = np.bincount(entries[0], given, room) + np.bincount(entries[1], given, room)
+        block = replace(block, weights=sums[:-1].astype(np.float32))
+    if "earlier" in edges.column_names:
+        earlier = np.empty(room, np.int32)
+        earlier[entries] = edges["earlier"].fill_null(-1).to_numpy()
+        block = replace(block, earlier=earlier[:-1])
+    return block
 
 
 def _readers(adjacency: Ragged, homes: Ints, number: int, blocks: int) -> Array:
@@ -218,16 +240,15 @@ def _list_entries(src: Ints, dst: Ints, first: int, last: int) -> Ints:
 
 
 @kernel
-def _sum_weights(
-    src: Ints, dst: Ints, given: Floats, first: int, starts: Ints, neighbours: Ints
-) -> Floats:
-    sums = np.zeros(len(neighbours))
+def _entries_of(src: Ints, dst: Ints, first: int, starts: Ints, neighbours: Ints) -> Ints:
+    """[2, rows]: each row's entry at each end, or one past the last where that end is not here."""
+    entries = np.full((2, len(src)), len(neighbours), np.int32)
     for row in range(len(src)):
-        for user, other in ((src[row] - first, dst[row]), (dst[row] - first, src[row])):
-            if 0 <= user < len(starts) - 1:
-                place = np.searchsorted(neighbours[starts[user] : starts[user + 1]], other)
-                sums[starts[user] + place] += given[row]
-    return sums
+        for end, (user, other) in enumerate(((src[row], dst[row]), (dst[row], src[row]))):
+            if 0 <= user - first < len(starts) - 1:
+                begun, stop = starts[user - first], starts[user - first + 1]
+                entries[end, row] = begun + np.searchsorted(neighbours[begun:stop], other)
+    return entries
 
 
 @kernel

@@ -13,7 +13,6 @@ from coterie.arrays.threads import using_threads
 from coterie.graph.kernels import blocks, rounds
 from coterie.graph.kernels.blocks import Block
 from coterie.graph.kernels.rounds import Inbox, MemoryExchange, Outcome, Program, Step
-from coterie.graph.kernels.totals import merge
 
 Batches = Iterable[pa.RecordBatch]
 
@@ -71,10 +70,6 @@ def run_step(stored: pa.Table, mail: pa.Table, step: Step) -> pa.Table:
         outcome = step(block, Inbox(rows, kept))
     sent = _cut_outcome(outcome, outcome.block or block, stored["slot"][0].as_py())
     return pa.Table.from_batches(sent, cells.ARROW_SCHEMA)
-
-
-def merge_totals(partials: Batches) -> Batches:
-    yield from cells.cut("totals", merge(cells.each(partials)))
 
 
 def read_table(stored: Batches, schema: pa.Schema) -> Batches:

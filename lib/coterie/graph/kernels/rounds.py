@@ -5,7 +5,7 @@ another and sees only totals, so it runs unchanged inside a task or on the drive
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -13,10 +13,12 @@ import numpy as np
 import pyarrow as pa
 
 from coterie.arrays.packing import Parcel
+from coterie.arrays.totals import Totals, exact_sum, merge, read_exact_sum
 from coterie.arrays.types import Array
 from coterie.graph.kernels import blocks
 from coterie.graph.kernels.blocks import Block
-from coterie.graph.kernels.totals import Totals, merge
+
+_LEAST_WEIGHT = 1e-6
 
 
 class Inbox(NamedTuple):
@@ -52,14 +54,23 @@ class Census(NamedTuple):
     edges: int  # distinct and undirected
     duplicates: int  # rows that repeat an earlier (src, dst)
     reciprocal: int  # edges that were given in both directions
+    unevenness: float  # the mean square of the weights, whose mean is 1
 
 
 def take_census(exchange: Exchange, seed: int, hub_degree: int = blocks.HUB_DEGREE) -> Census:
-    """The first two rounds of every program: build the blocks and tell neighbours the degrees."""
+    """The first rounds of a program: build the blocks, and tell neighbours the degrees.
+
+    Weights are scaled to a mean of 1, and neighbours are told their sums too.
+    """
     totals = exchange.open()
-    exchange.round(partial(_settle, seed=seed, hub_degree=hub_degree))
+    entries, is_weighted = totals["entries"], "weights" in totals
+    scale = entries / read_exact_sum(totals["weights"]) if is_weighted else 1.0
+    squares = exchange.round(partial(_settle, seed=seed, hub_degree=hub_degree, scale=scale))
+    if is_weighted:
+        exchange.round(_learn_strengths)
+    unevenness = read_exact_sum(squares["squares"]) / entries if is_weighted else 1.0
     return Census(
-        totals["users"], totals["entries"] // 2, totals["duplicates"], totals["mutual"] // 2
+        totals["users"], entries // 2, totals["duplicates"], totals["mutual"] // 2, unevenness
     )
 
 
@@ -67,17 +78,30 @@ def opening(tables: dict[str, pa.Table], number: int, count: int) -> Outcome:
     """Build block `number` of `count` from the "edges" routed to it, and attach the rest."""
     block, duplicates = blocks.build(tables.pop("edges"), number, count)
     block = blocks.attach(block, tables)
-    totals = {
+    totals: Totals = {
         "users": block.size,
         "entries": len(block.neighbours),
         "duplicates": duplicates,
         "mutual": int(np.count_nonzero(block.directions == blocks.MUTUAL)),
     }
+    if block.weights is not None:
+        totals["weights"] = exact_sum(block.weights)
     return Outcome(rows=pa.array(block.degrees[block.own]), totals=totals, block=block)
 
 
-def _settle(block: Block, inbox: Inbox, seed: int, hub_degree: int) -> Outcome:
-    return Outcome(block=blocks.settle(block, inbox.rows.to_numpy(), seed, hub_degree))
+def _settle(block: Block, inbox: Inbox, seed: int, hub_degree: int, scale: float) -> Outcome:
+    outcome = Outcome()
+    if block.weights is not None:
+        weights = np.maximum(block.weights.astype(np.float64) * scale, _LEAST_WEIGHT)
+        outcome.rows = pa.array(np.add.reduceat(weights, block.starts[:-1]).astype(np.float32))
+        outcome.totals = {"squares": exact_sum(weights**2)}
+        block = replace(block, weights=weights.astype(np.float32))
+    outcome.block = blocks.settle(block, inbox.rows.to_numpy(), seed, hub_degree)
+    return outcome
+
+
+def _learn_strengths(block: Block, inbox: Inbox) -> Outcome:
+    return Outcome(block=replace(block, strengths=inbox.rows.to_numpy()))
 
 
 def address(rows: pa.Array, read_by: Array) -> Iterator[tuple[int, pa.Array]]:

@@ -1,15 +1,17 @@
-"""What a round adds up over all blocks. The result has a bounded size and ignores their order."""
+"""What tasks add up. The result has a bounded size and, for integers, ignores their order."""
 
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from coterie.arrays.ragged import places_in
+from coterie.arrays.types import Floats, Ints
 
 Totals = dict[str, Any]
-"""Integers and int64 arrays, which are summed, and `shortlist`s, which are merged."""
+"""Numbers and arrays, which are summed, and `shortlist`s, which are merged."""
 
 
 def shortlist(rows: pa.Table, limit: int) -> Totals:
@@ -18,6 +20,16 @@ def shortlist(rows: pa.Table, limit: int) -> Totals:
     if rows.column_names[0] != "group":
         return {"rows": rows[:limit], "limit": limit}
     return {"rows": rows.filter(places_in(rows["group"].to_numpy()) < limit), "limit": limit}
+
+
+def exact_sum(values: Floats) -> Ints:
+    """Float32 values as a sum of mantissas for each exponent, which adds up in any order."""
+    mantissas, exponents = np.frexp(values.astype(np.float32))
+    return np.bincount(exponents + 150, mantissas * 2.0**24, 280).astype(np.int64)
+
+
+def read_exact_sum(sums: Ints) -> float:
+    return float(np.ldexp(sums, np.arange(len(sums)) - 174).sum())
 
 
 def merge(partials: Iterable[Totals]) -> Totals:

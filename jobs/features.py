@@ -1,0 +1,5 @@
+"""`coterie features`, for spark-submit."""
+
+from coterie.cli import submit
+
+submit("features")

@@ -1,0 +1,5 @@
+"""`coterie fuse`, for spark-submit."""
+
+from coterie.cli import submit
+
+submit("fuse")

@@ -1,0 +1,5 @@
+"""`coterie line-graph`, for spark-submit."""
+
+from coterie.cli import submit
+
+submit("line-graph")

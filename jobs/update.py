@@ -1,0 +1,5 @@
+"""`coterie update`, for spark-submit."""
+
+from coterie.cli import submit
+
+submit("update")

@@ -1,0 +1,100 @@
+"""Folding changed edges into stored dimensions.
+
+The program sees only the edges of the touched users, the ends of the changed edges. Attached are
+the "touched" users, and the "stored" degree and mix of everyone here who was known before.
+"""
+
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from coterie.arrays.packing import Parcel
+from coterie.arrays.ragged import whole
+from coterie.arrays.types import Bools, Ints, Keys
+from coterie.dimensions.kernels import kmeans, landmarks, partition, weights
+from coterie.dimensions.kernels.nodes import Nodes
+from coterie.dimensions.kernels.program import Recipe
+from coterie.dimensions.kernels.space import Space
+from coterie.graph.kernels import blocks
+from coterie.graph.kernels.blocks import Block
+from coterie.graph.kernels.rounds import Exchange, Inbox, Outcome
+
+PASSES = 3
+"""These reach users whose neighbours are all new."""
+
+OWN_PART = 1 / 3
+"""With this, blending stored mixes again and again keeps their mean number of hops."""
+
+
+def fold_in(exchange: Exchange, space: Space, recipe: Recipe, elsewhere: Ints) -> Parcel:
+    """Fill "edges", and the touched users' "profiles". `elsewhere` counts the other edges."""
+    exchange.open()
+    exchange.round(_send_degrees)
+    exchange.round(partial(_settle, recipe=recipe))
+    clustering, nodes = kmeans.KMeans(space.k, recipe.seed, by_degree=True), Nodes(space.k)
+    assign: kmeans.Assign = kmeans.from_earlier
+    for _ in range(PASSES):
+        exchange.round(partial(kmeans.move_centroids, kmeans=clustering, assign=assign))
+        assign = partial(kmeans.only_new, assign=kmeans.Nearest(clustering, np.array(space.norms)))
+    # The largest dimension says least about a user.
+    largest = space.dimensions["dimension"][int(np.argmax(space.dimensions["edges"]))].as_py()
+    closed = exchange.round(partial(_close, assign=assign, nodes=nodes, otherwise=largest))
+    exchange.round(_send_mixes)
+    for _ in range(PASSES):
+        exchange.round(partial(_blend, k=space.k))
+    sizes, chosen = elsewhere + closed["sizes"], landmarks.keys_of(space.landmarks)
+    step = partial(_weigh, sizes=sizes, width=recipe.weights_per_user, chosen=chosen)
+    return exchange.round(step) | {"sizes": sizes, "unplaced_edges": closed["unplaced_ends"] // 2}
+
+
+def _touched(block: Block) -> Bools:
+    listed = block.attached["touched"]["user"] if "touched" in block.attached else []
+    return np.isin(np.arange(block.size), listed)
+
+
+def _or_stored(block: Block, fresh: pa.Array, name: str) -> pa.Array:
+    """Fresh values for the touched users, and stored ones for the others."""
+    if "stored" not in block.attached:
+        return fresh
+    stored = block.attached["stored"]
+    places = pc.index_in(np.arange(block.size, dtype=np.int32), whole(stored["user"]))
+    return pc.if_else(_touched(block), fresh, whole(stored[name].cast(fresh.type)).take(places))
+
+
+def _send_degrees(block: Block, inbox: Inbox) -> Outcome:
+    return Outcome(rows=_or_stored(block, pa.array(block.degrees[block.own]), "degree"))
+
+
+def _settle(block: Block, inbox: Inbox, recipe: Recipe) -> Outcome:
+    return Outcome(
+        block=blocks.settle(block, inbox.rows.to_numpy(), recipe.seed, recipe.hub_degree)
+    )
+
+
+def _close(
+    block: Block, inbox: Inbox, assign: kmeans.Assign, nodes: Nodes, otherwise: int
+) -> Outcome:
+    outcome = partition.close(block, inbox, assign, nodes, otherwise)
+    outcome.rows = pa.array(_touched(block) * np.uint8(1))
+    return outcome
+
+
+def _send_mixes(block: Block, inbox: Inbox) -> Outcome:
+    """From here on, only touched users read their neighbours."""
+    touched, shares = inbox.rows.to_numpy() > 0, weights.shares_of(inbox.kept)
+    thinned = blocks.thin(block, touched[block.owners], touched[block.neighbours])
+    return Outcome(rows=_or_stored(block, shares, "mix"), kept=shares, block=thinned)
+
+
+def _blend(block: Block, inbox: Inbox, k: int) -> Outcome:
+    fresh = weights.blended(block, inbox, OWN_PART, k)
+    return Outcome(rows=pc.if_else(_touched(block), fresh, inbox.rows[block.own]), kept=inbox.kept)
+
+
+def _weigh(block: Block, inbox: Inbox, sizes: Ints, width: int, chosen: Keys) -> Outcome:
+    outcome = weights.weigh_lifts(block, inbox, sizes, Nodes(len(sizes)), width, chosen)
+    profiles = outcome.tables["profiles"].filter(_touched(block))
+    totals = {"members": outcome.totals["members"], "users": len(profiles)}
+    return Outcome(totals=totals, tables={"profiles": profiles})

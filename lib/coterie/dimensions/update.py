@@ -1,0 +1,154 @@
+"""Refreshing the users whom changed edges touch, without clustering again."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from coterie.arrays.ragged import Ragged, whole
+from coterie.arrays.types import Ints
+from coterie.dimensions.kernels.folding import fold_in
+from coterie.dimensions.kernels.profiles import count_members
+from coterie.dimensions.kernels.space import Space
+from coterie.dimensions.stage import (
+    Dimensions,
+    Fit,
+    edge_schema,
+    profile_schema,
+    recipe_of,
+    with_earlier,
+)
+from coterie.graph.changes import Batch, follows_in, touching
+from coterie.graph.runners import run_program
+from coterie.graph.sizing import choose_blocks
+from coterie.journal import Journal
+from coterie.settings import Clustering
+from coterie.spark.machine import executor_of
+from coterie.spark.tasks import summed
+from coterie.tables import ids
+from coterie.tables.scratch import Scratch
+
+REFIT_DUE = 0.2
+"""The drift from which a refit is advised."""
+
+
+class Folded(NamedTuple):
+    found: Dimensions  # of everyone
+    touched: DataFrame  # user_id
+    before: Fit  # the touched users and their edges
+    after: Fit
+
+
+def fold_changes(
+    earlier: Fit, batch: Batch, size: int, settings: Clustering, scratch: Scratch, journal: Journal
+) -> Folded:
+    """Apply a batch of `size` effective changes. Only the touched users' edges are worked on."""
+    space, profiles, kind = earlier.found.space, earlier.found.profiles, earlier.found.id_type
+    touched = scratch.keep("touched", batch.ends())
+    old_edges = scratch.keep("edges before", touching(earlier.edges, touched))
+    old = scratch.keep("profiles before", ids.among(profiles, touched))
+    rows = scratch.keep(
+        "edges after", with_earlier(batch.applied_to(follows_in(old_edges)), old_edges)
+    )
+
+    counted = old_edges.groupBy("dimension").count().toArrow()
+    elsewhere = _by_dimension(space.dimensions, "edges", space.k) - _by_dimension(
+        counted, "count", space.k
+    )
+    lost = summed(partial(count_members, k=space.k), old).get("members", 0)
+    members, users = (
+        _by_dimension(space.dimensions, "users", space.k) - lost,
+        space.users - old.count(),
+    )
+
+    sizes, fresh, edges = elsewhere, old.limit(0), old_edges.limit(0)
+    if count := rows.count():
+        ends = rows.select(F.explode(F.array("src", "dst")).alias("user_id"))
+        # In a large batch nearly everyone is a neighbour, and rows for others are dropped unread.
+        stored = profiles.select("user_id", "degree", "mix")
+        stored = stored if count > space.users else ids.among(stored, ends)
+        executor = executor_of(rows.sparkSession)
+        blocks = settings.blocks or choose_blocks(
+            min(2 * count, space.users + size), count, 32, executor
+        )
+        program = partial(fold_in, space=space, recipe=recipe_of(settings), elsewhere=elsewhere)
+        tables = {"edges": rows, "touched": touched, "stored": stored}
+        results = run_program(program, tables, blocks, scratch.apart())
+        fresh = scratch.keep(
+            "profiles after", results.table("profiles", profile_schema(kind.simpleString()))
+        )
+        edges, sizes = (
+            results.table("edges", edge_schema(kind.simpleString())),
+            results.parcel["sizes"],
+        )
+        members, users = members + results.parcel["members"], users + results.parcel["users"]
+        journal.counts |= {
+            "refreshed_users": results.parcel["users"],
+            "unplaced_edges": results.parcel["unplaced_edges"],
+        }
+
+    left = ids.without(touched, fresh)
+    space = replace(
+        without_users(_resized(space, sizes, members), left),
+        users=users,
+        edges=int(sizes.sum()),
+        changed_edges=space.changed_edges + size,
+    )
+    everyone = Dimensions(space, ids.without(profiles, touched).unionByName(fresh))
+    before, after = Fit(Dimensions(space, old), old_edges), Fit(Dimensions(space, fresh), edges)
+    return Folded(everyone, touched, before, after)
+
+
+def without_users(space: Space, users: DataFrame, landmarks_too: bool = False) -> Space:
+    """The space with these users in none of its lists."""
+    table, top = space.dimensions, whole(space.dimensions["top_users"])
+    landmarks = space.landmarks.cast(pa.string())
+    if is_coded := space.directed or bool(space.kinds):
+        is_user = pc.match_substring_regex(landmarks, "^[01]")
+        landmarks = pc.if_else(is_user, pc.utf8_slice_codeunits(landmarks, 1), None)
+    named = pa.concat_arrays(
+        [top.flatten().cast(pa.string()), landmarks[: None if landmarks_too else 0]]
+    )
+    listed = users.sparkSession.createDataFrame(pa.table({"user_id": named.unique().drop_null()}))
+    gone = whole(ids.among(listed, users).toArrow()["user_id"])
+
+    def pruned(lists: pa.Array, is_open: np.ndarray | bool = True) -> pa.Array:
+        rows = Ragged(
+            lists.offsets.to_numpy() - lists.offsets[0].as_py(), np.arange(len(lists.flatten()))
+        )
+        is_gone = np.asarray(pc.is_in(lists.flatten().cast(pa.string()), gone))
+        starts, kept = rows.where(
+            ~(is_gone & np.broadcast_to(is_open, len(lists))[rows.row_of_cell])
+        )
+        return pa.ListArray.from_arrays(starts, lists.flatten().take(kept))
+
+    table = table.set_column(3, "top_users", pruned(top))
+    if is_coded and space.kinds:
+        maps = whole(table["top_members"])
+        items = pruned(maps.items, np.asarray(pc.equal(maps.keys, space.kinds[0])))
+        table = table.drop_columns("top_members").append_column(
+            "top_members", pa.MapArray.from_arrays(maps.offsets, maps.keys, items)
+        )
+    kept = pc.if_else(pc.is_in(landmarks, gone), None, space.landmarks)
+    return replace(space, dimensions=table, landmarks=kept if landmarks_too else space.landmarks)
+
+
+def _resized(space: Space, sizes: Ints, members: Ints) -> Space:
+    """A centroid's norm is taken to grow as its dimension does."""
+    table, numbers = space.dimensions, space.dimensions["dimension"].to_numpy()
+    growth = sizes / np.maximum(_by_dimension(table, "edges", space.k), 1)
+    table = table.set_column(1, "edges", [sizes[numbers]]).set_column(
+        2, "users", [members[numbers]]
+    )
+    return replace(space, dimensions=table, norms=(np.array(space.norms) * growth).tolist())
+
+
+def _by_dimension(table: pa.Table, column: str, k: int) -> Ints:
+    values = np.zeros(k, np.int64)
+    values[table["dimension"].to_numpy()] = table[column].to_numpy()
+    return values

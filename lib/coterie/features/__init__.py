@@ -1,0 +1,1 @@
+"""Features for fusion, from the raw posts, profiles and edges of each network."""

@@ -1,0 +1,1 @@
+"""Words, lexicons and topics, over plain arrays."""

@@ -1,0 +1,1 @@
+"""Learning labels from several sources at once, with users missing from some."""

@@ -1,0 +1,126 @@
+"""From a model's inputs, in any form, to one joined table; and storing what scoring needs again."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import StringType
+
+from coterie.dimensions.stage import Fit, fit_dimensions
+from coterie.errors import CoterieError
+from coterie.fusion import sources
+from coterie.fusion.accounts import Accounts
+from coterie.fusion.kernels.model import FusedModel
+from coterie.fusion.kernels.packed import Shape
+from coterie.fusion.sources import EDGES, Packed
+from coterie.fusion.stage import Joined, join_sources
+from coterie.graph.edges import ENDS, Reading, take_in
+from coterie.settings import Clustering
+from coterie.tables.intake import Intake, Source
+from coterie.tables.scratch import Scratch
+from coterie.tables.storage import Place
+
+
+class Features(NamedTuple):
+    """The rows of `source_features`."""
+
+    rows: DataFrame
+    networks: list[str]
+    fit_id: str  # changes whenever the features change meaning
+
+
+class Saved(NamedTuple):
+    model: FusedModel
+    known: DataFrame  # the user_id and labels that it learnt from
+    fits: dict[str, Fit]  # the dimensions of sources that came as edges
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return self.model.preparation.encoder.shapes
+
+    def save(self, folder: Place) -> None:
+        (folder / "model.arrow").write_parcel(self.model.to_parcel())
+        Scratch(folder).keep("labels", self.known)
+        for place, shape in enumerate(self.shapes):
+            if shape.name in self.fits:
+                self.fits[shape.name].save(folder / f"source-{place}")
+
+    @staticmethod
+    def load(folder: Place) -> "Saved":
+        model = FusedModel.from_parcel((folder / "model.arrow").read_parcel())
+        saved = Saved(model, folder.spark.read.parquet((folder / "labels").pattern), {})
+        for place, shape in enumerate(saved.shapes):
+            if (own := folder / f"source-{place}").exists():
+                saved.fits[shape.name] = Fit.load(own)
+        return saved
+
+
+class Gathered(NamedTuple):
+    joined: Joined
+    fits: dict[str, Fit]
+
+
+def gather_sources(
+    given: Mapping[str, Source],
+    features: Features | None,
+    accounts: Accounts | None,
+    intake: Intake,
+    seed: int,
+    saved: Saved | None = None,
+) -> Gathered:
+    """For a `saved` model, the sources are made to fit it, and any of them may be absent."""
+    known = {shape.name: shape for shape in saved.shapes} if saved else {}
+    names = [*(features.networks if features else ()), *given]
+    if len(set(names)) < len(names) or (saved and not set(names) <= set(known)):
+        raise CoterieError(
+            f"The sources are {', '.join(names)}. Give each once"
+            + (f", and only those that the model has: {', '.join(known)}." if saved else ".")
+        )
+    packed, fits = dict[str, Packed](), dict[str, Fit]()
+    for name in names:
+        with intake.journal.part(name) as journal:
+            own, shape = intake._replace(journal=journal), known.get(name)
+            if name not in given:
+                assert features is not None
+                packed[name] = _from_features(name, features, own, shape)
+                continue
+            source, own = given[name], own.of(given[name])
+            columns = ENDS if source.form == EDGES else ("user_id",)
+            rows = (
+                accounts.people(source.rows, name, source.origin, *columns)
+                if accounts
+                else source.rows
+            )
+            if source.form != EDGES:
+                packed[name] = sources.from_table(name, rows, source.form, own, shape)
+                continue
+            earlier = saved.fits.get(name) if saved else None
+            if saved and not earlier:
+                raise CoterieError(f"{source.origin} is edges, and the model's {name!r} was not.")
+            edges = take_in(rows, own, Reading(source.is_text))
+            fits[name] = fit_dimensions(edges, Clustering(seed=seed), own.scratch, journal, earlier)
+            packed[name] = sources.from_dimensions(name, fits[name].found, shape)
+
+    nobody = next(iter(packed.values())).rows.limit(0)
+    # Sorted, so that the order of the options changes nothing.
+    every = [packed.get(name) or Packed(known[name], nobody) for name in known or sorted(packed)]
+    others = accounts.users if accounts else None
+    joined = join_sources(every, others, intake.excluded, intake.scratch.apart(), intake.journal)
+    declared = [accounts] if accounts else given.values()
+    has_integers = joined.has_integer_ids and not any(each.has_string_ids for each in declared)
+    if features and not accounts:
+        has_integers &= features.rows.schema["user_id"].dataType != StringType()
+    return Gathered(joined._replace(has_integer_ids=has_integers), fits)
+
+
+def _from_features(name: str, features: Features, intake: Intake, known: Shape | None) -> Packed:
+    if known and known.space_id != features.fit_id:
+        raise CoterieError(
+            f"The features of {name!r} have been fitted anew since the model learnt them. Train "
+            "it again, with --labels."
+        )
+    rows = features.rows.where(F.col("source") == name)
+    rows = rows.select(F.col("user_id").cast("string"), "feature", "value")
+    packed = sources.from_long(name, rows, intake, known)
+    return packed._replace(shape=packed.shape._replace(has_families=True, space_id=features.fit_id))

@@ -1,0 +1,1 @@
+"""Encoding, completion and the MSNL solve, over plain arrays."""

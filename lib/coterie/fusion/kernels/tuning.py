@@ -1,0 +1,132 @@
+"""Choosing MSNL's settings by cross-validation, from one Gram matrix per fold."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import product, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coterie.arrays.gram import Moments, gram_of
+from coterie.arrays.hashing import draw
+from coterie.arrays.packing import Parcel
+from coterie.arrays.types import Bools, Floats, Ints, Keys
+from coterie.fusion.kernels.msnl import Problem, Setting, solve
+
+FOLDS = 5
+
+_PENALTIES = tuple(10 ** (power / 2) for power in range(-10, 3))
+_AGREEMENTS = (0.0, 0.01, 0.1, 1.0, 10.0)
+_EVENNESSES = (1.0, 0.1)
+
+MODELS: dict[str, Sequence[Sequence[float | None]]] = {
+    "msnl": (_PENALTIES, _AGREEMENTS, _EVENNESSES),
+    "isfs": (_PENALTIES, (0.0,), _EVENNESSES),
+    "regmvmt": (_PENALTIES, _AGREEMENTS, (None,)),
+    "rls": (_PENALTIES, (0.0,), (None,)),
+    "ridge": (_PENALTIES, (0.0,), (None,)),  # RLS as in textbooks, whose scores stay shrunk
+}
+"""Grids of λS², μS², and β over the labels' variance."""
+
+_ROUGH, _FINE = 1e-2, 1e-4
+_LEAST_GAIN = 1e-4
+
+
+class Folded(NamedTuple):
+    """All that fitting needs to know of the users."""
+
+    grams: Floats  # [folds, ...] of the labelled users' [1, columns, labels]
+    everyone: Floats  # the Gram matrix of all users' [1, columns]
+    sources: Ints  # each column's
+    used: Bools  # [folds + 1, columns]: those chosen without each fold, and then with all
+
+    def among(self, columns: Bools) -> "Folded":
+        return self._replace(used=self.used & columns)
+
+
+class Tuned(NamedTuple):
+    setting: Setting  # on the scale of the grids
+    loss: float  # the held-out squared error, over the labels' variance
+    coefficients: Floats  # [folds + 1, 1 + columns, labels]: without each fold, and then with all
+    alphas: Floats  # [sources that are used]
+    tried: int = 1
+
+
+def fold_of(keys: Keys, seed: int) -> Ints:
+    return (draw(keys, seed, "fold") % FOLDS).astype(np.int64)
+
+
+def sum_folds(values: Floats, truth: Bools, folds: Ints, weights: Floats | None = None) -> Parcel:
+    """The Gram matrices of these users. Fold -1 holds those who are not learnt from."""
+    width = 1 + values.shape[1]
+
+    def gram(users: Bools, *columns: Floats | Bools) -> Floats:
+        rows = np.hstack([column[users] for column in columns], dtype=np.float64)
+        return gram_of(rows, None if weights is None else weights[users])
+
+    grams = np.array([gram(folds == fold, values, truth) for fold in range(FOLDS)])
+    return {"grams": grams, "everyone": grams[:, :width, :width].sum(0) + gram(folds < 0, values)}
+
+
+def tune(folded: Folded, model: str = "msnl", only: Setting | None = None) -> Tuned:
+    """Walk along each setting's grid while the loss falls, until none moves; or take `only`."""
+    total, everyone = folded.grams.sum(axis=0), Moments.of(folded.everyone).covariance
+    problems = [
+        Problem(Moments.of(total - held_out), everyone, folded.sources).only(used)
+        for held_out, used in zip([*folded.grams, 0], folded.used, strict=True)
+    ]
+    variance, alphas = max(problems[-1].variance, 1e-12), dict[int, Floats]()
+
+    def fit(fold: int, setting: Setting) -> Floats:
+        problem, (penalty, agreement, evenness) = problems[fold], setting
+        squared = problem.count_sources**2
+        exact = Setting(penalty / squared, agreement / squared, evenness and evenness * variance)
+        solution = solve(problem, exact, alphas.get(fold), _ROUGH if fold < FOLDS else _FINE)
+        alphas[fold], found = solution.alphas, problem.coefficients(solution)
+        coefficients = np.zeros((len(everyone) + 1, found.shape[1]))
+        coefficients[np.append(True, folded.used[fold])] = found
+        return coefficients
+
+    @cache
+    def loss(setting: Setting) -> float:
+        errors = [_error(fit(fold, setting), folded.grams[fold]) for fold in range(FOLDS)]
+        return float(sum(errors) / max(total[0, 0], 1e-12) / variance)
+
+    grids = MODELS[model] if only is None else [(value,) for value in only]
+    best = _walk(grids, loss)
+    coefficients = np.array([fit(fold, best) for fold in range(FOLDS + 1)])
+    if model != "ridge":
+        coefficients = np.array([*map(_with_full_spread, coefficients, problems, repeat(everyone))])
+    return Tuned(best, loss(best), coefficients, alphas[FOLDS], loss.cache_info().currsize)
+
+
+def _walk(grids: Sequence[Sequence[Any]], loss: Callable[[Setting], float]) -> Setting:
+    def setting(places: list[int]) -> Setting:
+        return Setting(*(grid[place] for grid, place in zip(grids, places, strict=True)))
+
+    best, moved = [(len(grid) - 1) // 2 for grid in grids], True
+    while moved:
+        moved = False
+        for axis, step in product(range(len(grids)), (1, -1)):
+            while 0 <= best[axis] + step < len(grids[axis]):
+                trial = [*best[:axis], best[axis] + step, *best[axis + 1 :]]
+                if loss(setting(best)) - loss(setting(trial)) < _LEAST_GAIN:
+                    break
+                best, moved = trial, True
+    return setting(best)
+
+
+def _with_full_spread(coefficients: Floats, problem: Problem, everyone: Floats) -> Floats:
+    """Give each label's scores the label's own variance.
+
+    The penalty shrinks a small class's scores most, and then it would never be a user's best.
+    """
+    slopes, rates = coefficients[1:], problem.labelled.mean[len(problem.sources) :]
+    variances = np.maximum((slopes * (everyone @ slopes)).sum(axis=0), 1e-12)
+    gains = np.sqrt(np.maximum(rates * (1 - rates), 0) / variances)
+    return np.vstack([rates + (coefficients[0] - rates) * gains, slopes * gains])
+
+
+def _error(coefficients: Floats, gram: Floats) -> float:
+    misses = np.vstack([coefficients, -np.eye(coefficients.shape[1])])
+    return float((misses * (gram @ misses)).sum())

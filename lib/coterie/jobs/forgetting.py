@@ -1,0 +1,71 @@
+"""Removing the excluded users from the tables and state that an update has not rewritten anyway."""
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from coterie.circles.refresh import still_true
+from coterie.dimensions.stage import Dimensions
+from coterie.dimensions.update import without_users
+from coterie.graph.edges import ENDS, KINDS
+from coterie.jobs.publishing import Run
+from coterie.tables import ids
+from coterie.tables.scratch import Scratch
+from coterie.tables.storage import Place
+
+_USER_COLUMNS = {
+    "predictions": ["user_id"],
+    "fused_predictions": ["user_id"],
+    "source_features": ["user_id"],
+    "circles": ["ego", "member"],
+    "line_graph": ["user_id", "src_end", "dst_end"],
+}
+_STAGES = ("dimensions", "classify", "features", "fuse")
+
+
+def purge(run: Run) -> None:
+    assert run.excluded is not None
+    for name, columns in _USER_COLUMNS.items():
+        if name not in run.tables | run.changes and (rows := run.warehouse.table(name)) is not None:
+            kinds = run.facts_of(name).get("kinds")
+            run.tables[name] = _without(
+                rows, run.excluded, columns, f"{kinds[0]}:" if kinds else ""
+            )
+    if (tags := run.warehouse.table("circle_tags")) is not None:
+        # What is left of a circle may no longer hide who owns a tag.
+        described = run.warehouse.required("circles")
+        run.tables["circle_tags"] = still_true(tags, described, run.tables["circles"])
+    for stage in _STAGES:
+        state = run.warehouse.state(stage)
+        if state and not run.warehouse.folder(stage, run.id).exists():
+            facts = state.facts | {"settings": state.manifest["settings"]}
+            _copy_without(state.folder, run.new_state(stage, **facts), run.excluded)
+
+
+def _without(rows: DataFrame, users: DataFrame, columns: list[str], prefix: str) -> DataFrame:
+    """Users are written in these columns with a prefix, where other kinds of node have others."""
+    for column in columns:
+        text = F.col(column).cast("string")
+        own = F.when(text.startswith(prefix), F.substr(text, F.lit(len(prefix) + 1)))
+        rows = ids.without(rows.withColumn("_user", own), users, "_user").drop("_user")
+    return rows
+
+
+def _copy_without(folder: Place, copy: Place, users: DataFrame) -> None:
+    """State names users only in `space.arrow`, and in Parquet columns user_id, src and dst."""
+    kinds: list[str] = []
+    if (folder / "space.arrow").exists():
+        space = without_users(Dimensions.load(folder).space, users, landmarks_too=True)
+        (copy / "space.arrow").write_parcel(vars(space))
+        kinds = space.kinds
+    for name in set(folder.names()) - {"space.arrow", "manifest.json"}:
+        place = folder / name
+        if not place.is_folder():
+            place.copy_to(copy / name)
+        elif not any(file.endswith(".parquet") for file in place.names()):
+            _copy_without(place, copy / name, users)
+        elif (rows := Scratch(folder).find(name)) is not None:
+            rows = ids.without(rows, users) if "user_id" in rows.columns else rows
+            for end, kind in zip(ENDS, KINDS, strict=True) if "src" in rows.columns else ():
+                user = F.when(F.col(kind) == kinds[0], F.col(end)) if kinds else F.col(end)
+                rows = ids.without(rows.withColumn("_user", user), users, "_user").drop("_user")
+            Scratch(copy).keep(name, rows)
