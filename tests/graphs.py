@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from coterie.arrays.threads import using_threads
 from coterie.dimensions.kernels.kmeans import CELL
+from coterie.dimensions.kernels.profiles import matrix_of
 from coterie.dimensions.kernels.program import Recipe, find_dimensions
 from coterie.dimensions.kernels.space import Space
 from coterie.graph.kernels.rounds import MemoryExchange
@@ -37,11 +38,18 @@ def weights_of(profiles):
     return {user: dict(np.frombuffer(cells, CELL).tolist()) for user, cells in rows}
 
 
-def fit(edges, blocks=1, threads=1, **recipe):
+def purity(profiles):
+    """The share of users whose most similar user is of their planted group."""
+    rows, groups = matrix_of(profiles["weights"], 1 << 16), profiles["user_id"].to_numpy() % 4
+    nearest = ((rows @ rows.T).toarray() - 2 * np.eye(len(groups))).argmax(axis=1)
+    return (groups[nearest] == groups).mean()
+
+
+def fit(edges, blocks=1, threads=1, earlier=None, **recipe):
     """The space, and the tables of edges and profiles in sorted order."""
     exchange = MemoryExchange({"edges": edges}, blocks)
     with using_threads(threads):
-        space = Space(**find_dimensions(exchange, Recipe(**recipe)))
+        space = Space(**find_dimensions(exchange, Recipe(**recipe), earlier))
     tables = {name: pa.concat_tables(parts) for name, parts in exchange.tables.items()}
     by_ends = [("src", "ascending"), ("dst", "ascending")]
     return space, tables["edges"].sort_by(by_ends), tables["profiles"].sort_by("user_id")

@@ -29,7 +29,10 @@ _WORK = {
     "features": "coterie.jobs.features:features",
     "line-graph": "coterie.jobs.line_graph:line_graph",
     "update": "coterie.jobs.update:update",
+    "report": "coterie.jobs.showing:report",
+    "explain": "coterie.jobs.showing:explain",
 }
+_ONLY_FOR_WRITING = ("scratch", "schema_name", "replace")
 _BRIEF_BYTES = 40 << 20
 """A run on less input than this ends before the JVM's optimising compiler would pay off."""
 
@@ -75,7 +78,8 @@ def _perform(job: str, settings: Job) -> None:
     with running(spark, job, settings) as run:
         begin(run)
         pkgutil.resolve_name(_WORK[job])(run, settings)
-    print_summary(run)
+    if not settings.only_reads:
+        print_summary(run)
 
 
 def _is_brief(settings: Job) -> bool:
@@ -87,8 +91,10 @@ def _is_brief(settings: Job) -> bool:
     return all(map(Path.exists, paths)) and all(n < _BRIEF_BYTES for n in accumulate(sizes))
 
 
-def _option(name: str, field: FieldInfo, is_needed: bool) -> click.Option:
+def _option(name: str, field: FieldInfo, is_needed: bool) -> click.Parameter:
     """Values stay text, for the settings to check as they check a config's."""
+    if name == "user":
+        return click.Argument([name], required=False, metavar="USER")
     flag, text = f"--{name.replace('_', '-')}", field.description or ""
     if field.annotation is bool:
         return click.Option([flag, name], is_flag=True, default=None, help=text)
@@ -118,9 +124,11 @@ def _command(job: str, kind: type[Job]) -> click.Command:
     options = [
         _option(field.alias or name, field, name in kind.needs)
         for name, field in kind.model_fields.items()
-        if name != "networks"
+        if name not in ("networks", *_ONLY_FOR_WRITING * kind.only_reads)
     ]
-    options.sort(key=lambda option: not str(option.help).endswith("Required."))
+    options.sort(
+        key=lambda option: not str(getattr(option, "help", "Required.")).endswith("Required.")
+    )
     config = click.Option(
         ["--config"], type=Path, metavar="FILE", help="A TOML file of these options; options win."
     )

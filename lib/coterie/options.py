@@ -37,6 +37,7 @@ def _as_named(value: Any) -> Any:
 
 class Job(Preset):
     needs: ClassVar[tuple[str, ...]] = ()  # inputs that other jobs can do without
+    only_reads: ClassVar[bool] = False
 
     out: str = place("DIR", ..., "Folder for the Delta tables; any path that Spark can write.")
     scratch: str | None = place("DIR", None, "Folder for working data. Default: inside --out.")
@@ -51,6 +52,8 @@ class Job(Preset):
         given = self.model_dump()
         names = [given.get("edges"), *given.get("source", {}).values()]
         names += [path for tables in given.get("networks", {}).values() for path in tables.values()]
+        if "user" in given:
+            return []
         return [name for name in names if isinstance(name, str)] or [given.get("home") or self.out]
 
     @model_validator(mode="after")
@@ -231,6 +234,24 @@ class EvaluateJob(Evaluation, ReadsSources, TakesCircles, BuildsOnTables):
         return self
 
 
+class Shows(BuildsOnTables):
+    only_reads = True
+
+    out: str = place("DIR", ..., "Folder of the Delta tables.")
+
+
+class ReportJob(Shows):
+    """Write one HTML page about everything in a folder."""
+
+    file: str | None = place("DIR", None, "The page. Default: report.html in --out.")
+
+
+class ExplainJob(Shows):
+    """Show a user's dimensions and circles, and why they got each label."""
+
+    user: str = option(..., "The user.", min_length=1, coerce_numbers_to_str=True)
+
+
 class DemoJob(Job):
     """Run every stage on a generated graph."""
 
@@ -251,4 +272,6 @@ JOBS: dict[str, type[Job]] = {
     "fuse": FuseJob,
     "line-graph": LineGraphJob,
     "update": UpdateJob,
+    "report": ReportJob,
+    "explain": ExplainJob,
 }

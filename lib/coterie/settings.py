@@ -71,6 +71,8 @@ class Settings(BaseModel):
 
 
 def missing_setting(name: str) -> str:
+    if name == "user":
+        return "Name the user, as in: coterie explain 42 --out warehouse."
     if name == "networks":
         return "Give a --config with a table [networks.NAME] for each network's files."
     return f"--{name.replace('_', '-')} is required; give it as an option or in a config."

@@ -5,8 +5,10 @@ import gzip
 import pytest
 
 from coterie import CoterieError
+from coterie.classify.labels import label_forms, take_labels
 from coterie.graph.edges import Reading, take_in
 from coterie.journal import Journal
+from coterie.spark.faults import plain_errors
 from coterie.tables.columns import DST, SRC
 from coterie.tables.intake import Intake
 from coterie.tables.scratch import Scratch
@@ -91,3 +93,29 @@ def test_names_need_a_word_on_the_header(edges_in):
 def test_doubtful_files_are_refused(edges_in, parts, says):
     with pytest.raises(CoterieError, match=says):
         edges_in(*parts)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ":START_ID(User),:END_ID(User),:TYPE\n1,2,FOLLOWS\n3,4,FOLLOWS",
+        "Source,Target,Type,Id,Label,Weight\n1,2,Directed,0,,1.0\n3,4,Directed,1,,1.0",
+        "1;2;0,5\n3;4;0,25",
+    ],
+)
+def test_exports_of_graph_tools(edges_in, text):
+    assert edges_in(text) == [(1, 2), (3, 4)]
+
+
+def test_labels_as_one_column_each(spark, tmp_path):
+    def labels(text):
+        (tmp_path / "l.csv").write_text(text)
+        source = open_source(spark, str(tmp_path / "l.csv"), *label_forms())
+        with plain_errors("", ""):
+            rows = take_labels(source.rows, "l.csv", Journal()).rows.collect()
+        return {row.user_id: sorted(row.labels) for row in rows}
+
+    wide = "Interests\n;;\nArt;ID;Sci.Fi;\n1;7;TRUE;\n;8;x;\n;;;\n0;9;no;"
+    assert labels(wide) == {"7": ["Art", "Sci.Fi"], "8": ["Sci.Fi"], "9": []}
+    with pytest.raises(CoterieError, match="'party' holds 'R'. Name the column of labels"):
+        labels("user_id,party\n1,R")

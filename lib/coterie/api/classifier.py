@@ -9,14 +9,14 @@ from coterie.api.dimensions import SocialDimensionsModel
 from coterie.api.params import Configured
 from coterie.api.work import users_in
 from coterie.classify.kernels import model as kernels
-from coterie.classify.labels import take_labels
+from coterie.classify.labels import label_forms, take_labels
 from coterie.classify.stage import fit_classifier, load_model, save_model, score_users
 from coterie.errors import CoterieError
 from coterie.journal import Journal
 from coterie.settings import Training
 from coterie.spark.faults import plain_errors
-from coterie.tables.columns import LABEL, USER, with_roles
 from coterie.tables.ids import among
+from coterie.tables.intake import Source
 from coterie.tables.storage import Place
 
 
@@ -81,7 +81,7 @@ class LabelClassifier(_OnDimensions, Estimator[LabelClassifierModel]):
         found, journal = self._dimensions()._found, Journal()
         model = LabelClassifierModel(self._dimensions(), **self._given())
         with plain_errors("The fit failed", "Spark's account is in this error's __cause__."):
-            rows = with_roles(dataset, [USER, LABEL], "the labels")
+            rows = Source.of(dataset, "the labels", *label_forms()).rows
             labels = take_labels(rows, "the labels", journal)
             model._model = fit_classifier(found, labels, self._settings(), journal)
         model._known, model.counts = labels.keyed_as(found.id_type), journal.counts

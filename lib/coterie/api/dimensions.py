@@ -69,6 +69,7 @@ class SocialDimensionsModel(Model, Configured[Clustering]):
         known = self._found.profiles.select("user_id", "weights").toDF("_user", "features")
         rows = dataset.join(known, user == known["_user"], "left").drop("_user")
         schema = StructType([*dataset.schema, StructField("features", VectorUDT())])
+        rows = rows.toDF(*(f"_{place}" for place in range(len(schema))))  # names may hold dots
         return rows.mapInArrow(partial(vectorise_weights, k=self._found.space.k), schema)
 
     def _save_files(self, folder: Place) -> None:

@@ -60,7 +60,7 @@ class SourceFeaturesModel(_Featuring, Model):
     _home: Place | None = None
 
     @property
-    def topics(self) -> list[dict[str, Any]]:
+    def top_words(self) -> list[dict[str, Any]]:
         return list(self._fitted.topics().to_pylist())
 
     def _transform(self, dataset: Networks) -> DataFrame:  # type: ignore[override]

@@ -8,13 +8,12 @@ from pyspark.sql import DataFrame
 
 from coterie.api.params import Configured
 from coterie.api.work import Work, frame_of, working
-from coterie.classify.labels import take_labels
+from coterie.classify.labels import label_forms, take_labels
 from coterie.errors import CoterieError
 from coterie.fusion.gathering import Features, Gathered, Saved, gather_sources
 from coterie.fusion.sources import FORMS
 from coterie.fusion.stage import fit_fusion, score_people
 from coterie.settings import Fusing
-from coterie.tables.columns import LABEL, USER
 from coterie.tables.intake import Source
 from coterie.tables.storage import Place
 
@@ -79,9 +78,8 @@ class SourceFusion(_Fusing, Estimator[SourceFusionModel]):
     def _fit(self, dataset: DataFrame) -> SourceFusionModel:
         model = SourceFusionModel(**self._given()).using(self._accounts)
         with working(dataset) as work:
-            labels = take_labels(
-                work.open(dataset, [USER, LABEL], "the labels")[0], "the labels", work.journal
-            )
+            rows = Source.of(dataset, "the labels", *label_forms()).rows
+            labels = take_labels(rows, "the labels", work.journal)
             gathered = self._gather(self._sources, work, None)
             fused = fit_fusion(gathered.joined, labels, self._settings(), *work)
         model._saved = Saved(fused.model, labels.rows, gathered.fits)

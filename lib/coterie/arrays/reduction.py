@@ -1,9 +1,9 @@
 """Wide rows as a few columns: scaling them, and finding their leading directions."""
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array, issparse
+from scipy.sparse import csr_array, diags_array, issparse, safely_cast_index_arrays
 
-from coterie.arrays.types import Floats
+from coterie.arrays.types import Floats, Ints
 
 
 def scaled(rows: Floats | csr_array, scales: Floats, unit: bool) -> Floats | csr_array:
@@ -23,6 +23,16 @@ def inverse_frequencies(rows: csr_array) -> Floats:
 def fitting_width(rows: int) -> int:
     """How many directions so many rows can pin down. More only add noise."""
     return min(max(rows // 10, 32), 256)
+
+
+def unlike_rows(rows: Floats | csr_array, count: int, seed: int) -> Ints:
+    """Rows that point in different directions, as k-means++ picks them; repeated if too few."""
+    from sklearn.cluster import kmeans_plusplus
+
+    units = csr_array(scaled(rows.astype(np.float64), np.ones(rows.shape[1]), unit=True))
+    units.indices, units.indptr = safely_cast_index_arrays(units)
+    picked = kmeans_plusplus(units, min(count, rows.shape[0]), random_state=seed % 2**32)[1]
+    return np.resize(picked, count)
 
 
 def directions(rows: Floats | csr_array, count: int, seed: int) -> Floats:

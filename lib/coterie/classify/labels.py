@@ -1,9 +1,10 @@
 """Taking labels and lists of users in: checked, counted, and one row per user."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType
 
@@ -11,10 +12,13 @@ from coterie.errors import CoterieError
 from coterie.journal import Journal
 from coterie.spark.faults import plain_errors, refuse
 from coterie.tables import ids, text
+from coterie.tables.columns import LABEL, USER, Role, quoted
 
 MOST_LABELS = 2000
 
 _MOST_SPELLINGS = 10 * MOST_LABELS
+_YES = ["1", "1.0", "1,0", "1.00", "true", "yes", "y", "x"]
+_NO = ["0", "0.0", "0,0", "0.00", "false", "no", "n", ""]
 
 
 class Labels(NamedTuple):
@@ -34,9 +38,41 @@ class Labels(NamedTuple):
         )
 
 
+def label_forms(
+    user_column: str | None = None, label_column: str | None = None
+) -> list[list[Role]]:
+    user = USER.called(user_column)
+    return [[user, LABEL.called(label_column)], *([[user]] * (label_column is None))]
+
+
 def take_users(rows: DataFrame, origin: str) -> DataFrame:
     """A column user_id of distinct ids, as text."""
     return rows.select(ids.as_text(rows, "user_id", origin)).dropna().distinct()
+
+
+def _label_rows(rows: DataFrame, origin: str) -> DataFrame:
+    """Rows of user_id and label, from those or from one column of yes and no for each label."""
+    if "label" in rows.columns:
+        return rows
+    names = [
+        name
+        for name in rows.columns[1:]
+        if not re.fullmatch(r"_c\d+", name) and not USER.places([name])
+    ]
+    _require_some(len(names), origin)
+    pairs = [
+        F.struct(F.lit(n).alias("name"), quoted(n).cast("string").alias("cell")) for n in names
+    ]
+
+    def is_yes(pair: Column) -> Column:
+        cell = F.lower(F.trim(F.coalesce(pair["cell"], F.lit(""))))
+        cause = f"{origin} has no column 'label', so each column must say yes or no; but '"
+        remedy = "'. Name the column of labels with --label-column, or drop this one."
+        fault = refuse(cause, pair["name"], "' holds '", pair["cell"], remedy)
+        return F.when(cell.isin(_YES), True).when(cell.isin(_NO), False).otherwise(fault)
+
+    chosen = F.filter(F.array(*pairs), is_yes)["name"]
+    return rows.select("user_id", F.explode_outer(chosen).alias("label"))
 
 
 def take_labels(
@@ -47,6 +83,7 @@ def take_labels(
     spelt_as: Sequence[str] = (),
 ) -> Labels:
     """Labels that differ only in case or in spacing are one, spelt as most often."""
+    rows = _label_rows(rows, origin)
     user, label = ids.as_text(rows, "user_id", origin), text.tidy(rows, "label", origin)
     no_user = refuse(
         f"{origin} gives the label '", label, "' to an empty id. Fill it in or drop it."

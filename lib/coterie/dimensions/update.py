@@ -107,10 +107,7 @@ def fold_changes(
 def without_users(space: Space, users: DataFrame, landmarks_too: bool = False) -> Space:
     """The space with these users in none of its lists."""
     table, top = space.dimensions, whole(space.dimensions["top_users"])
-    landmarks = space.landmarks.cast(pa.string())
-    if is_coded := space.directed or bool(space.kinds):
-        is_user = pc.match_substring_regex(landmarks, "^[01]")
-        landmarks = pc.if_else(is_user, pc.utf8_slice_codeunits(landmarks, 1), None)
+    landmarks = space.plain_landmarks(users_only=True)
     named = pa.concat_arrays(
         [top.flatten().cast(pa.string()), landmarks[: None if landmarks_too else 0]]
     )
@@ -128,7 +125,7 @@ def without_users(space: Space, users: DataFrame, landmarks_too: bool = False) -
         return pa.ListArray.from_arrays(starts, lists.flatten().take(kept))
 
     table = table.set_column(3, "top_users", pruned(top))
-    if is_coded and space.kinds:
+    if space.kinds:
         maps = whole(table["top_members"])
         items = pruned(maps.items, np.asarray(pc.equal(maps.keys, space.kinds[0])))
         table = table.drop_columns("top_members").append_column(

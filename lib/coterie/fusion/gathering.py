@@ -68,8 +68,12 @@ def gather_sources(
     intake: Intake,
     seed: int,
     saved: Saved | None = None,
+    home: Scratch | None = None,
 ) -> Gathered:
-    """For a `saved` model, the sources are made to fit it, and any of them may be absent."""
+    """For a `saved` model, the sources are made to fit it, and any of them may be absent.
+
+    The joined rows are stored in `home`, or else in scratch.
+    """
     known = {shape.name: shape for shape in saved.shapes} if saved else {}
     names = [*(features.networks if features else ()), *given]
     if len(set(names)) < len(names) or (saved and not set(names) <= set(known)):
@@ -106,7 +110,9 @@ def gather_sources(
     # Sorted, so that the order of the options changes nothing.
     every = [packed.get(name) or Packed(known[name], nobody) for name in known or sorted(packed)]
     others = accounts.users if accounts else None
-    joined = join_sources(every, others, intake.excluded, intake.scratch.apart(), intake.journal)
+    joined = join_sources(
+        every, others, intake.excluded, home or intake.scratch.apart(), intake.journal
+    )
     declared = [accounts] if accounts else given.values()
     has_integers = joined.has_integer_ids and not any(each.has_string_ids for each in declared)
     if features and not accounts:

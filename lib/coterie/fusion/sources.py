@@ -137,6 +137,8 @@ def _from_wide(name: str, rows: DataFrame, intake: Intake, known: Shape | None) 
     pack = partial(
         pack_wide, names=columns, origin=origin, decimal_comma=text.has_decimal_comma(rows)
     )
-    packed = rows.select(ids.as_text(rows, "user_id", origin), *map(quoted, columns))
+    # mapInArrow would read a dot in a name as a step into a struct.
+    numbered = [quoted(column).alias(f"_{place}") for place, column in enumerate(columns)]
+    packed = rows.select(ids.as_text(rows, "user_id", origin), *numbered)
     stored = intake.keep("source", packed.mapInArrow(pack, _PACKED), ["user_id"], ["cells"])[0]
     return Packed(shape, stored)

@@ -18,6 +18,7 @@ from coterie.classify.sampling import Population, Sample, sample_users
 from coterie.classify.stage import require_contrast, score_users, wants_audience
 from coterie.errors import CoterieError
 from coterie.fusion.kernels import model as kernels
+from coterie.fusion.kernels.completion import Mean
 from coterie.fusion.kernels.encoding import columns_of
 from coterie.fusion.kernels.model import FusedModel, Preparation
 from coterie.fusion.kernels.packed import Shape
@@ -54,6 +55,13 @@ class Joined(NamedTuple):
     def population(self) -> Population:
         rows = self.rows.where(self.count_sources > 0)
         return Population(rows, self.users, "the sources", SAMPLED_USERS)
+
+    def patterns(self) -> list[tuple[list[str], int]]:
+        """The commonest sets of sources, and their users."""
+        names = zip(columns_of(self.shapes), self.shapes, strict=True)
+        own = F.array_compact(F.array(*(F.when(F.col(c).isNotNull(), s.name) for c, s in names)))
+        counted = self.rows.groupBy(own.alias("own")).count().orderBy(F.desc("count"), "own")
+        return [(row[0], row[1]) for row in counted.take(12)]
 
     def sample(self, seed: int) -> DataFrame:
         """Users with no regard to labels, among whom a small source is still well represented."""
@@ -136,13 +144,16 @@ def fit_fusion(
     _note_leaks(prepared, journal)
     preparation = _finished(Preparation.from_parcel(prepared), joined)
 
-    rows = joined.rows.join(labels.rows, "user_id", "left")
-    sums = summed(
-        partial(kernels.sum_grams, preparation=preparation, audience=audience, **task), rows
-    )
-    bounds = preparation.encoder.bounds
-    sources = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
-    folded = Folded(**sums, sources=sources, used=prepared["used"])
+    rows, encoder = joined.rows.join(labels.rows, "user_id", "left"), preparation.encoder
+    sources = np.repeat(np.arange(len(joined.shapes)), np.diff(encoder.bounds))
+
+    def fold(preparation: Preparation) -> Folded:
+        sums = summed(
+            partial(kernels.sum_grams, preparation=preparation, audience=audience, **task), rows
+        )
+        return Folded(sums["grams"], sums["everyone"], sources, prepared["used"], encoder.families)
+
+    folded = fold(preparation)
     labelled = Moments.of(folded.grams.sum(axis=0))
     if labelled.size < 2:
         raise CoterieError(
@@ -152,7 +163,7 @@ def fit_fusion(
     tuned, rates = tune(folded, settings.model), labelled.mean[len(sources) :]
     journal.counts |= {"labels": len(rates), "columns": len(sources), "settings_tried": tuned.tried}
 
-    linear = Linear(tuned.coefficients[-1], None, tuned.setting.penalty)
+    linear = Linear(tuned.coefficients[-1], None, tuned.choice[0])
     if audience:
         linear.weights[0] -= rates
     else:
@@ -166,6 +177,9 @@ def fit_fusion(
             calibration=Calibration(**in_one_task(calibrate, rows=sample.rows))
         )
     model = FusedModel(sample.names, preparation, linear, rates)
+    # A source that is left out must not speak through what it filled in for the others.
+    is_filled = joined.complete < joined.users and type(preparation.completer) is not Mean
+    folded = fold(Preparation(encoder, "mean", Mean())) if is_filled else folded
     return Fused(model, _weigh_sources(joined, folded, tuned))
 
 
@@ -211,12 +225,12 @@ def _finished(preparation: Preparation, joined: Joined) -> Preparation:
 def _weigh_sources(joined: Joined, folded: Folded, tuned: Tuned) -> pa.Table:
     def loss_without(source: int) -> float:
         others = folded.sources != source
-        return tune(folded.among(others), only=tuned.setting).loss if others.any() else 1.0
+        return tune(folded.among(others), only=tuned.choice).loss if others.any() else 1.0
 
     columns = {
         "source": [shape.name for shape in joined.shapes],
         "alpha": tuned.alphas,
-        "loss": [tuned.loss] * len(joined.shapes),
+        "loss": [tune(folded, only=tuned.choice).loss] * len(joined.shapes),
         "loss_without": [loss_without(source) for source in range(len(joined.shapes))],
         "users": joined.covered,
         "shared_users": joined.shared,

@@ -11,6 +11,7 @@ from coterie.jobs.publishing import Run
 from coterie.tables import ids
 from coterie.tables.scratch import Scratch
 from coterie.tables.storage import Place
+from coterie.tables.warehouse import REPORT
 
 _USER_COLUMNS = {
     "predictions": ["user_id"],
@@ -34,6 +35,7 @@ def purge(run: Run) -> None:
         # What is left of a circle may no longer hide who owns a tag.
         described = run.warehouse.required("circles")
         run.tables["circle_tags"] = still_true(tags, described, run.tables["circles"])
+    (run.warehouse.root / REPORT).delete()
     for stage in _STAGES:
         state = run.warehouse.state(stage)
         if state and not run.warehouse.folder(stage, run.id).exists():

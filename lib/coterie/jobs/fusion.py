@@ -15,6 +15,7 @@ from coterie.options import FuseJob, ReadsSources
 from coterie.settings import Fusing
 from coterie.tables import ids
 from coterie.tables.intake import Intake
+from coterie.tables.scratch import Scratch
 
 
 def fuse(run: Run, settings: FuseJob) -> None:
@@ -64,7 +65,9 @@ def gather(
         }
         accounts = accounts or inputs.read_accounts(run, settings)
         intake = Intake("", run.scratch, run.journal, run.excluded)
-        return gather_sources(given, features, accounts, intake, settings.seed, saved)
+        # A model's inputs stay with it, for `explain`.
+        home = None if saved or run.job == "evaluate" else Scratch(run.new_state("fuse"))
+        return gather_sources(given, features, accounts, intake, settings.seed, saved, home)
 
 
 def add_fusion(
@@ -75,7 +78,8 @@ def add_fusion(
         labels = labels._replace(rows=run.scratch.keep("fused labels", labels.rows))
         model, weights = fit_fusion(gathered.joined, labels, settings, run.scratch, run.journal)
         saved = Saved(model, labels.rows, gathered.fits)
-        saved.save(run.new_state("fuse", labels=model.labels, users=gathered.joined.users))
+        facts = {"users": gathered.joined.users, "patterns": gathered.joined.patterns()}
+        saved.save(run.new_state("fuse", labels=model.labels, **facts))
     run.tables["source_weights"] = run.spark.createDataFrame(weights).coalesce(1)
     run.tables["fused_predictions"] = _scored(run, settings, saved, gathered, candidates)
 

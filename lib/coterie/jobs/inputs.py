@@ -7,7 +7,7 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from coterie.circles.tags import Tags, take_circles, take_examples, take_tags
-from coterie.classify.labels import Labels, take_labels, take_users
+from coterie.classify.labels import Labels, label_forms, take_labels, take_users
 from coterie.dimensions.stage import Dimensions
 from coterie.errors import CoterieError
 from coterie.fusion import accounts
@@ -28,7 +28,6 @@ from coterie.tables.columns import (
     DST,
     EDGE_EXTRAS,
     EGO,
-    LABEL,
     MEMBER,
     SRC,
     TAG,
@@ -69,6 +68,10 @@ def read_edges(run: Run, settings: ReadsEdges, option: str = "edges", **reading:
     given = {name: value for name, value in settings if name in Reading._fields} | reading
     with run.journal.stage("reading edges"):
         source = _open(run, settings, option, roles)
+        if "_c2" in source.rows.columns and "weight" not in source.rows.columns:
+            run.journal.note(
+                f"The third column of {source.origin} is not used: it is not named weight."
+            )
         return take_in(source.rows, intake_of(run, source), Reading(source.is_text, **given))
 
 
@@ -82,9 +85,9 @@ def read_accounts(run: Run, settings: ReadsSources) -> Accounts | None:
 def read_labels(
     run: Run, settings: ReadsLabels, option: str = "labels", spelt_as: Sequence[str] = ()
 ) -> Labels:
-    roles = [USER.called(settings.user_column), LABEL.called(settings.label_column)]
+    forms = label_forms(settings.user_column, settings.label_column)
     with run.journal.stage("reading labels"):
-        source = _open(run, settings, option, roles)
+        source = open_named(run, option, getattr(settings, option), *forms)
         return take_labels(source.rows, source.origin, run.journal, run.excluded, spelt_as)
 
 

@@ -84,8 +84,7 @@ def add_predictions(
 ) -> None:
     profiles = only_candidates(run, found.profiles, candidates, "the graph")
     with run.journal.stage("training"):
-        folder = Scratch(run.warehouse.folder("classify", run.id))
-        run.new_state("classify")
+        folder = Scratch(run.new_state("classify"))
         labels = labels._replace(rows=folder.keep("labels", labels.rows))
         model = fit_classifier(found, labels, settings, run.journal)
         facts = {

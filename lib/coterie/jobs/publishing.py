@@ -165,6 +165,9 @@ def running(spark: SparkSession, job: str, settings: Job) -> Iterator[Run]:
     """Publish the run if the block ends well, and remove its scratch data either way."""
     with plain_errors("The run failed", "Run again with --verbose to see Spark's full account."):
         run = Run(spark, job, settings)
+        if settings.only_reads:
+            yield run
+            return
         with run.warehouse.claimed():
             try:
                 yield run

@@ -37,12 +37,12 @@ def _names(text: str) -> tuple[str, ...]:
 
 SRC = Role(
     "src",
-    _names("src source follower follower_id src_id source_id from FromNodeId start_id"),
+    _names("src source follower follower_id src_id source_id from FromNodeId start_id start"),
     "--src-column",
 )
 DST = Role(
     "dst",
-    _names("dst target followee followee_id followed dst_id target_id to ToNodeId end_id"),
+    _names("dst target followee followee_id followed dst_id target_id to ToNodeId end_id end"),
     "--dst-column",
 )
 WEIGHT = Role("weight", ("weight",), is_id=False, is_optional=True)
@@ -69,7 +69,8 @@ def form_of(header: Sequence[str], forms: Sequence[Sequence[Role]]) -> Sequence[
 
 
 def bare(name: str) -> str:
-    """A name without its case, spaces and punctuation."""
+    """A name without its case, spaces and punctuation, or the types that Neo4j appends."""
+    name = re.sub(r"(?<=_ID)\(.*\)$|(?<=\w):(int|long|float|double|string)$", "", name)
     return re.sub(r"[\W_]", "", name.casefold()) or name
 
 

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Sequence
 from functools import reduce
+from itertools import product
 from operator import and_
 from typing import NamedTuple
 
@@ -58,7 +59,7 @@ def read_delimited(
     lines = spark.read.text(pattern)
     head = [row[0] for row in lines.select(F.substring("value", 1, 1 << 16)).take(HEAD_LINES)]
     dialect = find_dialect(head, forms, no_header, origin)
-    roles = form_of(dialect.names, forms) or forms[-1]
+    roles = form_of(dialect.names, forms) or forms[0]
     width, needed = len(dialect.names), locate(dialect.names, present(dialect.names, roles), origin)
     names = [f"_{i}" for i in range(width + 1)]  # one more, to catch rows that are too wide
     if dialect.separator == " ":
@@ -108,21 +109,19 @@ def find_dialect(
     if any("\0" in line for line in lines):
         raise CoterieError(f"{origin} is not UTF-8 text, Parquet or Delta. Save it as CSV UTF-8.")
     rows = {separator: [_split(line, separator) for line in lines] for separator in SEPARATORS}
-    for at, line in enumerate(lines):
-        for separator in SEPARATORS:
-            names, *below = rows[separator][at:]
-            # Prose may hold the columns' names too, but the rows below it do not line up.
-            lines_up = separator != " " or not below or len(below[0]) == len(names)
-            is_header = lines_up and line.strip()[0] not in _COMMENT
-            if is_header and form_of(names, forms):
-                return Dialect(separator, names, True, lines[:at], below)
+    for form, (at, line), separator in product(forms, enumerate(lines), SEPARATORS):
+        names, below = rows[separator][at], rows[separator][at + 1 :]
+        # Prose may hold the columns' names too, but the rows below it do not line up.
+        lines_up = separator != " " or not below or len(below[0]) == len(names)
+        if lines_up and line.strip()[0] not in _COMMENT and form_of(names, [form]):
+            return Dialect(separator, names, True, lines[:at], below)
     content = [line for line in lines if not line.lstrip().startswith(_COMMENT)]
-    roles = present([], forms[-1])
+    roles = present([], forms[0])
     if not content:
         raise CoterieError(
             f"{origin} is empty. It needs rows of {' and '.join(role.name for role in roles)}."
         )
-    if len(forms) > 1:
+    if len(forms) > 2:  # nothing but a header tells so many apart
         wanted = "; or ".join(", ".join(role.name for role in present([], form)) for form in forms)
         raise CoterieError(
             f"{origin} starts with {content[0][:80]!r}. Give it a header of {wanted}."
@@ -134,8 +133,12 @@ def _without_header(
     lines: list[str], roles: Sequence[Role], no_header: bool, origin: str
 ) -> Dialect:
     """Rows of integer ids need no header. Any other first row could be an unknown one."""
-    last = lines[-1]
-    separator = next((s for s in SEPARATORS if len(_split(last, s)) > 1), ",")
+    sniffer = csv.Sniffer()
+    sniffer.preferred = ["\t", ";", "|", ",", " "]  # a comma beside the others is a decimal one
+    try:
+        separator = sniffer.sniff(lines[-1].strip(" ") + "\n", "".join(SEPARATORS)).delimiter
+    except csv.Error:  # one column
+        separator = ","
     if separator == " " and len(roles) == 1:
         separator = ","
     rows = [_split(line, separator) for line in lines]

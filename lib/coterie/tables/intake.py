@@ -28,7 +28,7 @@ class Source(NamedTuple):
 
     @staticmethod
     def of(rows: DataFrame, origin: str, *forms: Sequence[Role]) -> "Source":
-        form = form_of(rows.columns, forms) or forms[-1]
+        form = form_of(rows.columns, forms) or forms[0]
         return Source(with_roles(rows, form, origin), origin, form)
 
     @property

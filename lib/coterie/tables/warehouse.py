@@ -19,6 +19,7 @@ from coterie.tables.scratch import Scratch
 from coterie.tables.storage import Place
 
 FORMAT_VERSION = 2
+REPORT = "report.html"
 
 _FIRST_FILES = {"lock", "coterie.json.draft"}
 

@@ -57,7 +57,9 @@ def learn_tagger(exchange: Exchange, plan: Plan) -> Parcel:
         share = 1 if plan.has_examples else STUDIED_EGOS / max(counts["egos"], 1)
         lesson = study(exchange, partial(learn, plan=plan), plan, share)
         least = tagger.LEAST_EXAMPLES if plan.has_examples else tagger.LEAST_CIRCLES
-        counts["training_circles"] = lesson["circles"] if lesson.get("circles", 0) >= least else 0
+        # Where every circle is its ego's whole network, no tag marks it better than another.
+        is_enough = lesson.get("circles", 0) >= least and lesson["gram"][-1, -1] > 0
+        counts["training_circles"] = lesson["circles"] if is_enough else 0
         if counts["training_circles"]:
             coefficients = tagger.fit(lesson["gram"]).tolist()
     return {"counts": counts, "coefficients": list(coefficients)}

@@ -20,6 +20,7 @@ class Calibration(NamedTuple):
     sharpness: float  # classes only: 1 / temperature
     curves: Floats  # [2, labels or 1]: slopes and intercepts of logistic curves
     thresholds: Floats  # [labels]; of classes, the one furthest above its threshold is predicted
+    reliability: Floats | None = None  # [2, bins]: top probabilities, and how often they held
 
     def probabilities(self, scores: Floats) -> Floats:
         slopes, intercepts = self.curves
@@ -58,6 +59,7 @@ def calibrate(scores: Floats, held_out: Examples, exclusive: bool) -> Calibratio
         shared = _fit_curves(scores.reshape(-1, 1), truth.reshape(-1, 1), everyone, start, 0.1)
         curves = _fit_curves(scores, truth, weights, shared, 1)
     plain = Calibration(exclusive, sharpness, curves, np.zeros(labels))
+    plain = plain._replace(reliability=_reliability(plain.probabilities(scores), truth, weights))
     if exclusive and labels > 2:
         return plain
     return _fit_thresholds(plain, scores, truth, weights)
@@ -73,6 +75,14 @@ def top_by_true_count(scores: Floats, truth: Bools) -> Bools:
     """The literature's protocol: each user gets as many of their best labels as they truly have."""
     places = np.argsort(np.argsort(-scores, axis=1, kind="stable"), axis=1)
     return np.asarray(places < truth.sum(axis=1, keepdims=True))
+
+
+def _reliability(probabilities: Floats, truth: Bools, weights: Floats) -> Floats:
+    best = np.arange(len(truth)), probabilities.argmax(axis=1)
+    count = min(-(-len(truth) // 30), 10)
+    bins = np.array_split(np.argsort(probabilities[best], kind="stable"), count)
+    pairs = np.array([probabilities[best], truth[best]])
+    return np.array([np.average(pairs[:, own], axis=1, weights=weights[own]) for own in bins]).T
 
 
 def _fit_thresholds(

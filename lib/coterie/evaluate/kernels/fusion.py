@@ -118,7 +118,7 @@ def _fuse(
     folds = fold_of(examples.keys, trial.seed)
     grams = sum_folds(values[train], examples.truth, folds, examples.importance)["grams"]
     used = used_columns(bench.encoder, views.at(train), examples.truth, folds)
-    folded = Folded(grams, everyone, views.source_of, used)
+    folded = Folded(grams, everyone, views.source_of, used, bench.encoder.families)
     folded = folded if variant.columns is None else folded.among(variant.columns)
     coefficients = tune(folded, variant.model).coefficients
     model = Linear(coefficients[-1])

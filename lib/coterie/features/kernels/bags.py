@@ -51,9 +51,11 @@ def fill_bags(batches: Iterable[pa.RecordBatch], with_habits: bool) -> Iterator[
 
 
 def open_bags(bags: pa.Table | pa.RecordBatch) -> tuple[csr_array, pa.Array]:
-    """Users × terms, and those terms. No bag may be empty."""
-    terms = pc.split_pattern(whole(bags["terms"].cast(pa.large_string())), " ").flatten()
-    coded = pc.dictionary_encode(terms)
+    """Users × terms, and those terms."""
+    terms = whole(bags["terms"].cast(pa.large_string()))
+    coded = pc.dictionary_encode(
+        pc.split_pattern(terms.filter(pc.not_equal(terms, "")), " ").flatten()
+    )
     counts = Ragged.from_binary(whole(bags["counts"].cast(pa.large_binary())), _COUNT)
     cells = counts.cells, coded.indices.to_numpy(), counts.starts
     return csr_array(cells, (len(bags), len(coded.dictionary)), copy=True), coded.dictionary

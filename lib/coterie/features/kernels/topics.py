@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import digamma
 
+from coterie.arrays.reduction import unlike_rows
 from coterie.arrays.threads import in_parallel, kernel
 from coterie.arrays.types import Floats, Ints
 
@@ -39,11 +40,11 @@ def fit_topics(counts: csr_array, k: int | None, seed: int) -> Floats:
 
 
 def learn(counts: csr_array, k: int, seed: int, passes: int = PASSES) -> Floats:
-    """Each topic starts from a random document's words, which separates them sooner than noise."""
+    """Each topic starts from one document's words, which separates them sooner than noise."""
     random = np.random.default_rng(seed)
     words = 1 + random.random((counts.shape[1], k), np.float32)
     if counts.shape[0]:
-        words += counts[random.integers(counts.shape[0], size=k)].toarray().T
+        words += counts[unlike_rows(counts, k, seed)].toarray().T
     documents = np.ones((counts.shape[0], k), np.float32)
     for _ in range(passes):
         documents, sums = _update(counts, documents, _geometric_means(words, 0), True)

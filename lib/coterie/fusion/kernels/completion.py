@@ -13,6 +13,7 @@ from scipy.linalg import inv
 
 from coterie.arrays.gram import solve_ridge
 from coterie.arrays.packing import Parcel
+from coterie.arrays.reduction import scaled, unlike_rows
 from coterie.arrays.types import Bools, Floats, Ints
 from coterie.fusion.kernels.encoding import Views
 
@@ -103,8 +104,9 @@ class Factors(Mean):
 
     @classmethod
     def start(cls, sample: Views, seed: int, factors: int = 32, penalty: float = 0.01) -> Self:
-        shape = (factors, 2 * sample.values.shape[1])
-        basis = np.random.default_rng(seed).random(shape) / shape[1] ** 0.5
+        """The first factors are unlike users, roughly completed so that their sources line up."""
+        rows = _split(Conditional.start(sample, seed).complete(sample))
+        basis = scaled(rows[unlike_rows(rows, factors, seed)], np.ones(rows.shape[1]), unit=True)
         return cls(basis, np.tile(sample.source_of, 2), penalty)
 
     def statistics(self, views: Views) -> Parcel:

@@ -92,6 +92,13 @@ class Encoder(NamedTuple):
         sources = [part.source for part in self.parts]
         return self.starts[np.searchsorted(sources, np.arange(len(self.shapes) + 1))]
 
+    @property
+    def families(self) -> Ints:
+        """Each column's, as `Folded` numbers them."""
+        sources = np.array([part.source for part in self.parts])
+        is_one_of_several = np.bincount(sources)[sources] > 1
+        return np.repeat(np.cumsum(is_one_of_several) * is_one_of_several, np.diff(self.starts))
+
     def views(self, rows: pa.Table | pa.RecordBatch) -> Views:
         present = np.column_stack([np.asarray(rows[name].is_valid()) for name in self.reads])
         matrices = [s.matrix(rows[name]) for s, name in zip(self.shapes, self.reads, strict=True)]

@@ -20,7 +20,7 @@ MOST_STEPS = 100
 
 
 class Setting(NamedTuple):
-    penalty: float  # λ
+    penalty: float | Floats  # λ, for all columns or for each
     agreement: float  # μ
     evenness: float | None  # β; None fixes every α at 1 / sources
 

@@ -18,6 +18,7 @@ FOLDS = 5
 _PENALTIES = tuple(10 ** (power / 2) for power in range(-10, 3))
 _AGREEMENTS = (0.0, 0.01, 0.1, 1.0, 10.0)
 _EVENNESSES = (1.0, 0.1)
+_FACTORS = (1e-3, 0.03, 1.0, 30.0, 1e3)
 
 MODELS: dict[str, Sequence[Sequence[float | None]]] = {
     "msnl": (_PENALTIES, _AGREEMENTS, _EVENNESSES),
@@ -29,7 +30,12 @@ MODELS: dict[str, Sequence[Sequence[float | None]]] = {
 """Grids of λS², μS², and β over the labels' variance."""
 
 _ROUGH, _FINE = 1e-2, 1e-4
-_LEAST_GAIN = 1e-4
+_LEAST_GAIN, _LEAST_FAMILY_GAIN = 1e-4, 0.02
+"""Families are many, so it takes a clear share of the loss to move one's penalty."""
+
+
+Choice = tuple[Any, ...]
+"""A value from each of a model's grids, and then a factor on the penalty of each family."""
 
 
 class Folded(NamedTuple):
@@ -39,13 +45,14 @@ class Folded(NamedTuple):
     everyone: Floats  # the Gram matrix of all users' [1, columns]
     sources: Ints  # each column's
     used: Bools  # [folds + 1, columns]: those chosen without each fold, and then with all
+    families: Ints | None = None  # each column's, from 1; 0 in a source that has only one
 
     def among(self, columns: Bools) -> "Folded":
         return self._replace(used=self.used & columns)
 
 
 class Tuned(NamedTuple):
-    setting: Setting  # on the scale of the grids
+    choice: Choice
     loss: float  # the held-out squared error, over the labels' variance
     coefficients: Floats  # [folds + 1, 1 + columns, labels]: without each fold, and then with all
     alphas: Floats  # [sources that are used]
@@ -68,7 +75,7 @@ def sum_folds(values: Floats, truth: Bools, folds: Ints, weights: Floats | None 
     return {"grams": grams, "everyone": grams[:, :width, :width].sum(0) + gram(folds < 0, values)}
 
 
-def tune(folded: Folded, model: str = "msnl", only: Setting | None = None) -> Tuned:
+def tune(folded: Folded, model: str = "msnl", only: Choice | None = None) -> Tuned:
     """Walk along each setting's grid while the loss falls, until none moves; or take `only`."""
     total, everyone = folded.grams.sum(axis=0), Moments.of(folded.everyone).covariance
     problems = [
@@ -76,9 +83,11 @@ def tune(folded: Folded, model: str = "msnl", only: Setting | None = None) -> Tu
         for held_out, used in zip([*folded.grams, 0], folded.used, strict=True)
     ]
     variance, alphas = max(problems[-1].variance, 1e-12), dict[int, Floats]()
+    families = folded.sources * 0 if folded.families is None else folded.families
 
-    def fit(fold: int, setting: Setting) -> Floats:
-        problem, (penalty, agreement, evenness) = problems[fold], setting
+    def fit(fold: int, choice: Choice) -> Floats:
+        problem, (penalty, agreement, evenness, *factors) = problems[fold], choice
+        penalty = penalty * np.array([1, *factors])[families[folded.used[fold]]]
         squared = problem.count_sources**2
         exact = Setting(penalty / squared, agreement / squared, evenness and evenness * variance)
         solution = solve(problem, exact, alphas.get(fold), _ROUGH if fold < FOLDS else _FINE)
@@ -88,21 +97,20 @@ def tune(folded: Folded, model: str = "msnl", only: Setting | None = None) -> Tu
         return coefficients
 
     @cache
-    def loss(setting: Setting) -> float:
-        errors = [_error(fit(fold, setting), folded.grams[fold]) for fold in range(FOLDS)]
+    def loss(choice: Choice) -> float:
+        errors = [_error(fit(fold, choice), folded.grams[fold]) for fold in range(FOLDS)]
         return float(sum(errors) / max(total[0, 0], 1e-12) / variance)
 
-    grids = MODELS[model] if only is None else [(value,) for value in only]
-    best = _walk(grids, loss)
+    best = only or _walk([*MODELS[model], *[_FACTORS] * int(families.max())], loss)
     coefficients = np.array([fit(fold, best) for fold in range(FOLDS + 1)])
     if model != "ridge":
         coefficients = np.array([*map(_with_full_spread, coefficients, problems, repeat(everyone))])
     return Tuned(best, loss(best), coefficients, alphas[FOLDS], loss.cache_info().currsize)
 
 
-def _walk(grids: Sequence[Sequence[Any]], loss: Callable[[Setting], float]) -> Setting:
-    def setting(places: list[int]) -> Setting:
-        return Setting(*(grid[place] for grid, place in zip(grids, places, strict=True)))
+def _walk(grids: Sequence[Sequence[Any]], loss: Callable[[Choice], float]) -> Choice:
+    def choice(places: list[int]) -> Choice:
+        return tuple(grid[place] for grid, place in zip(grids, places, strict=True))
 
     best, moved = [(len(grid) - 1) // 2 for grid in grids], True
     while moved:
@@ -110,10 +118,11 @@ def _walk(grids: Sequence[Sequence[Any]], loss: Callable[[Setting], float]) -> S
         for axis, step in product(range(len(grids)), (1, -1)):
             while 0 <= best[axis] + step < len(grids[axis]):
                 trial = [*best[:axis], best[axis] + step, *best[axis + 1 :]]
-                if loss(setting(best)) - loss(setting(trial)) < _LEAST_GAIN:
+                least = _LEAST_FAMILY_GAIN * loss(choice(best)) * (grids[axis] is _FACTORS)
+                if loss(choice(best)) - loss(choice(trial)) < max(least, _LEAST_GAIN):
                     break
                 best, moved = trial, True
-    return setting(best)
+    return choice(best)
 
 
 def _with_full_spread(coefficients: Floats, problem: Problem, everyone: Floats) -> Floats:

@@ -1,0 +1,5 @@
+"""`coterie explain`, for spark-submit."""
+
+from coterie.cli import submit
+
+submit("explain")

@@ -1,0 +1,5 @@
+"""`coterie report`, for spark-submit."""
+
+from coterie.cli import submit
+
+submit("report")

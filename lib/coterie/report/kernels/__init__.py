@@ -1,0 +1,1 @@
+"""Layouts and contributions, over plain arrays."""
