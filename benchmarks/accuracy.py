@@ -1,19 +1,24 @@
-"""Accuracy on public graphs: python benchmarks/accuracy.py DATA [defaults paper audiences hubs]"""
+"""Accuracy on public graphs: python benchmarks/accuracy.py DATA [PART...]"""
 
-import os
-import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from peers import cleora, netmf, prone, spectral
 from public import fit
+from pyarrow import parquet
+from running import run_parts
+from sklearn.preprocessing import normalize
 
-from coterie.arrays.threads import using_threads
 from coterie.classify.kernels.examples import read_examples
 from coterie.classify.kernels.features import Layout
 from coterie.classify.kernels.linear import fit_audience
 from coterie.dimensions.kernels.profiles import cells_of
+from coterie.evaluate.kernels.methods import linear, with_constant
 from coterie.evaluate.kernels.metrics import average_precision
 from coterie.evaluate.kernels.relational import adjacency_of
+from coterie.evaluate.kernels.splits import Trial, compare_methods
 
 GRAPHS = [
     "blogcatalog",
@@ -39,6 +44,35 @@ def defaults(data: Path) -> None:
             widest = cells_of(fitted.profiles["weights"]).lengths.max()
             show(f"{name} {share:.0%}", found[-1] | {"most_weights": widest})
         show("mean", {name: np.mean([each[name] for each in found]) for name in found[0]})
+
+
+def peers(data: Path) -> None:
+    """Every embedding under Coterie's SVM, with the same splits and the same choice of penalty."""
+    found = {}
+    for name in GRAPHS:
+        fitted = fit(data / name)
+        labelled = fitted.profiles.filter(fitted.profiles["labels"].is_valid())
+        rows, examples = read_examples(labelled, fitted.labels)
+        layout = Layout.of(fitted.space, len(fitted.labels))
+        features = {
+            "coterie": layout.matrix(rows),
+            "dimensions alone": layout._replace(landmarks=0, degree_scale=0).matrix(rows),
+        }
+        with tempfile.NamedTemporaryFile() as file:
+            parquet.write_table(fitted.edges, file.name)
+            for peer in (prone, netmf, spectral, cleora):
+                users, vectors = peer(Path(file.name))
+                places = pd.Index(users).get_indexer(rows["user_id"].to_numpy())
+                features[peer.__name__] = with_constant(normalize(vectors)[places])
+        trial = Trial(fitted.labels, False, (0.1, 0.5), 5, 0, None, 0)
+        methods = {method: linear(matrix, trial) for method, matrix in features.items()}
+        table = compare_methods(methods, rows, examples, trial).to_pandas()
+        overall = table[table.metric.isin(["micro_f1", "macro_f1"])]
+        found[name] = overall.set_index(["train_share", "metric", "method"])["mean"]
+    figures = 100 * pd.DataFrame(found)
+    best = figures.drop(["coterie", "dimensions alone"], level="method").groupby(level=[0, 1]).max()
+    for part in (figures.sort_index(), best):
+        print(part.assign(mean=part.mean(axis=1)).round(1).to_string())
 
 
 def paper(data: Path) -> None:
@@ -86,7 +120,4 @@ def audiences(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (defaults, paper, audiences, hubs)}
-    with using_threads(os.cpu_count() or 1):
-        for part in sys.argv[2:] or parts:
-            parts[part](Path(sys.argv[1]))
+    run_parts(defaults, peers, paper, audiences, hubs)

@@ -15,10 +15,10 @@ import igraph
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from running import run_parts
 from watch import watch
 
 import coterie
-from coterie.arrays.threads import using_threads
 from coterie.circles.kernels import program, tagger
 from coterie.circles.tags import take_tags
 from coterie.evaluate.kernels.circles import measure_circles
@@ -143,7 +143,4 @@ def speed(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (quality, coefficients, speed)}
-    with using_threads(2):
-        for part in sys.argv[2:] or parts:
-            parts[part](Path(sys.argv[1]))
+    run_parts(quality, coefficients, speed)

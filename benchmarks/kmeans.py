@@ -16,6 +16,7 @@ from pyarrow import parquet
 from pyspark.ml.clustering import KMeans as MllibKMeans
 from pyspark.ml.linalg import SparseVector
 from pyspark.sql import SparkSession
+from running import seconds
 from scipy.sparse import csr_array
 from sklearn.cluster import KMeans as SklearnKMeans
 
@@ -30,12 +31,6 @@ from coterie.tables.scratch import Scratch
 from coterie.tables.storage import Place
 
 K, ROUNDS = 1000, 10
-
-
-def seconds(work) -> float:
-    begun = time.perf_counter()
-    work()
-    return time.perf_counter() - begun
 
 
 def ten_rounds(exchange: Exchange, times: list[float]) -> Parcel:
@@ -109,7 +104,7 @@ def main(file: str) -> None:
     for _ in range(2):  # the second time is warm, as MLlib's rounds are
         with tempfile.TemporaryDirectory() as folder:
             scratch = Scratch(Place.at(spark, folder))
-            ours = seconds(partial(run_program, partial(ten_rounds, times=[]), rows, 1, scratch))
+            ours = seconds(partial(run_program, partial(ten_rounds, times=[]), {"edges": rows}, 1, scratch))
         print(f"ten rounds through Spark, with reading and indexing: {ours:.2f} s", flush=True)
     theirs = mllib_rounds(spark, points)
     print(f"ten rounds: {ours:.2f} s, MLlib {theirs:.0f} s: {theirs / ours:.0f}x")

@@ -11,8 +11,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.sparse.linalg import eigsh
 from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
 
 MOST_COMMUNITIES = 500
 
@@ -47,6 +49,32 @@ def prone(file: Path):
     return users, model.chebyshev_gaussian(
         matrix, start, model.n_components, step=model.step, mu=model.mu, theta=model.theta
     )
+
+
+def eigenvectors(file: Path, count: int):
+    users, matrix = adjacency(file)
+    roots = np.sqrt(np.asarray(matrix.sum(axis=1)))
+    normalised = sparse.csr_matrix(matrix.multiply(1 / roots).multiply(1 / roots.T))
+    values, vectors = eigsh(normalised, count, which="LA", tol=1e-3, v0=np.ones(len(users)))
+    return users, values, vectors / roots, matrix.sum()
+
+
+def spectral(file: Path):
+    users, _, vectors, _ = eigenvectors(file, 129)
+    return users, vectors[:, :-1]
+
+
+def netmf(file: Path):
+    """Qiu et al.'s (2018) approximation for a window of 10, with 256 eigenpairs."""
+    users, values, vectors, volume = eigenvectors(file, 256)
+    weights = np.maximum(np.mean([values**hop for hop in range(1, 11)], axis=0), 0) * volume
+    halves = (vectors * np.sqrt(weights)).astype(np.float32)
+    logs = [
+        sparse.csr_matrix(np.log(np.maximum(part @ halves.T, 1)))
+        for part in np.array_split(halves, 20)
+    ]
+    left, sizes, _ = randomized_svd(sparse.vstack(logs), 128, n_iter=3, random_state=0)
+    return users, left * np.sqrt(sizes)
 
 
 def cleora(file: Path):

@@ -11,8 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from coterie.arrays.ragged import Ragged, whole
-from coterie.arrays.types import Ints
-from coterie.dimensions.kernels.folding import fold_in
+from coterie.dimensions.kernels.folding import by_dimension, fold_in, resized
 from coterie.dimensions.kernels.profiles import count_members
 from coterie.dimensions.kernels.space import Space
 from coterie.dimensions.stage import (
@@ -57,12 +56,12 @@ def fold_changes(
     )
 
     counted = old_edges.groupBy("dimension").count().toArrow()
-    elsewhere = _by_dimension(space.dimensions, "edges", space.k) - _by_dimension(
+    elsewhere = by_dimension(space.dimensions, "edges", space.k) - by_dimension(
         counted, "count", space.k
     )
     lost = summed(partial(count_members, k=space.k), old).get("members", 0)
     members, users = (
-        _by_dimension(space.dimensions, "users", space.k) - lost,
+        by_dimension(space.dimensions, "users", space.k) - lost,
         space.users - old.count(),
     )
 
@@ -94,7 +93,7 @@ def fold_changes(
 
     left = ids.without(touched, fresh)
     space = replace(
-        without_users(_resized(space, sizes, members), left),
+        without_users(resized(space, sizes, members), left),
         users=users,
         edges=int(sizes.sum()),
         changed_edges=space.changed_edges + size,
@@ -133,19 +132,3 @@ def without_users(space: Space, users: DataFrame, landmarks_too: bool = False) -
         )
     kept = pc.if_else(pc.is_in(landmarks, gone), None, space.landmarks)
     return replace(space, dimensions=table, landmarks=kept if landmarks_too else space.landmarks)
-
-
-def _resized(space: Space, sizes: Ints, members: Ints) -> Space:
-    """A centroid's norm is taken to grow as its dimension does."""
-    table, numbers = space.dimensions, space.dimensions["dimension"].to_numpy()
-    growth = sizes / np.maximum(_by_dimension(table, "edges", space.k), 1)
-    table = table.set_column(1, "edges", [sizes[numbers]]).set_column(
-        2, "users", [members[numbers]]
-    )
-    return replace(space, dimensions=table, norms=(np.array(space.norms) * growth).tolist())
-
-
-def _by_dimension(table: pa.Table, column: str, k: int) -> Ints:
-    values = np.zeros(k, np.int64)
-    values[table["dimension"].to_numpy()] = table[column].to_numpy()
-    return values

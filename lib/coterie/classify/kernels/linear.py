@@ -10,12 +10,14 @@ from scipy.sparse import csr_array
 from coterie.arrays.packing import Parcel
 from coterie.arrays.types import Bools, Floats, Ints
 from coterie.classify.kernels import svm
-from coterie.classify.kernels.calibration import Calibration
+from coterie.classify.kernels.calibration import Calibration, calibrate
 from coterie.classify.kernels.examples import Examples
 from coterie.classify.kernels.validation import Loss, hinge_loss, validate
 
 _PENALTIES = 0.005 * 2.0 ** np.arange(12)
 """The values of C that are tried, for rows of unit length."""
+
+_MOST_GAIN = 3.0
 
 
 class Verdict(NamedTuple):
@@ -66,9 +68,24 @@ def fit_svm(
         path = svm.fit_path(features[train], examples.truth[train], importance[train], penalties)
         return (held_out @ weights for weights in path)
 
-    best, calibration = validate(learner, examples, seed, loss)
+    best, scores, held_out = validate(learner, examples, seed, loss)
     path = svm.fit_path(features, examples.truth, importance, penalties[: best + 1][::-3][::-1])
-    return Linear(deque(path, maxlen=1)[0], calibration, penalties[best])
+    gains, shifts = _evening(scores, held_out.importance) if loss is hinge_loss else (1, 0)
+    weights = deque(path, maxlen=1)[0] * np.float32(gains)
+    weights[0] += shifts
+    calibration = calibrate(scores * gains + shifts, held_out, examples.exclusive)
+    return Linear(weights, calibration, penalties[best])
+
+
+def _evening(scores: Floats, importance: Floats) -> tuple[Floats, Floats]:
+    """Gains and shifts that take each label's spread halfway to the mean one, in logs.
+
+    The penalty flattens a rare label's scores most, so it would seldom be anyone's best.
+    """
+    means = np.average(scores, axis=0, weights=importance)
+    spreads = np.sqrt(np.average(np.square(scores - means), axis=0, weights=importance)) + 1e-9
+    gains = np.minimum(np.sqrt(spreads.mean() / spreads), _MOST_GAIN)
+    return gains.astype(np.float32), (means * (1 - gains)).astype(np.float32)
 
 
 def fit_audience(features: csr_array, everyone: Examples) -> Linear:

@@ -1,4 +1,4 @@
-"""Choosing a learner's setting, and calibrating it, on folds of the training users alone."""
+"""Choosing a learner's setting on folds of the training users alone."""
 
 from collections.abc import Callable, Iterator
 from typing import cast
@@ -8,8 +8,6 @@ import numpy as np
 from coterie.arrays.threads import in_parallel
 from coterie.arrays.types import Floats, Ints
 from coterie.classify.kernels.calibration import (
-    Calibration,
-    calibrate,
     f1_scores,
     top_by_true_count,
 )
@@ -43,8 +41,8 @@ def f1_loss(scores: Floats, held_out: Examples) -> float:
 
 def validate(
     learner: Learner, examples: Examples, seed: int, loss: Loss = hinge_loss
-) -> tuple[int, Calibration]:
-    """The place of the best setting, and the calibration of its out-of-fold scores."""
+) -> tuple[int, Floats, Examples]:
+    """The place of the best setting, its out-of-fold scores, and whose they are."""
     users = len(examples.keys)
     folds = examples.folds(FOLDS, seed)
     needed = 2 * -(-ENOUGH_HELD_OUT * FOLDS // (2 * users))
@@ -62,7 +60,7 @@ def validate(
             best, best_scores = len(losses) - 1, scores
         if _has_levelled(losses):
             break
-    return best, calibrate(best_scores, held_out, examples.exclusive)
+    return best, best_scores, held_out
 
 
 def _has_levelled(losses: list[float]) -> bool:

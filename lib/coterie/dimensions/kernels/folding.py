@@ -4,6 +4,7 @@ The program sees only the edges of the touched users, the ends of the changed ed
 the "touched" users, and the "stored" degree and mix of everyone here who was known before.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -47,6 +48,22 @@ def fold_in(exchange: Exchange, space: Space, recipe: Recipe, elsewhere: Ints) -
     sizes, chosen = elsewhere + closed["sizes"], landmarks.keys_of(space.landmarks)
     step = partial(_weigh, sizes=sizes, width=recipe.weights_per_user, chosen=chosen)
     return exchange.round(step) | {"sizes": sizes, "unplaced_edges": closed["unplaced_ends"] // 2}
+
+
+def resized(space: Space, sizes: Ints, members: Ints) -> Space:
+    """A centroid's norm is taken to grow as its dimension does."""
+    table, numbers = space.dimensions, space.dimensions["dimension"].to_numpy()
+    growth = sizes / np.maximum(by_dimension(table, "edges", space.k), 1)
+    table = table.set_column(1, "edges", [sizes[numbers]]).set_column(
+        2, "users", [members[numbers]]
+    )
+    return replace(space, dimensions=table, norms=(np.array(space.norms) * growth).tolist())
+
+
+def by_dimension(table: pa.Table, column: str, k: int) -> Ints:
+    values = np.zeros(k, np.int64)
+    values[table["dimension"].to_numpy()] = table[column].to_numpy()
+    return values
 
 
 def _touched(block: Block) -> Bools:

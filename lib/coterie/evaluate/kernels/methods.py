@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 from coterie.arrays.packing import Parcel
 from coterie.arrays.types import Floats, Ints
+from coterie.classify.kernels.calibration import calibrate
 from coterie.classify.kernels.examples import Examples, read_examples
 from coterie.classify.kernels.features import Layout
 from coterie.classify.kernels.linear import Verdict, fit_audience, fit_svm
@@ -89,6 +90,7 @@ def _votes(
     def learner(given: Ints, asked: Ints) -> Iterator[Floats]:
         yield votes(train[given], train[asked])[1]
 
-    _, calibration = validate(learner, examples, trial.seed)
+    _, scores, held_out = validate(learner, examples, trial.seed)
+    calibration = calibrate(scores, held_out, examples.exclusive)
     beliefs, spread = votes(train, test)
     return Verdict.of(spread, calibration)._replace(scores=beliefs)
