@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/coterie demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -104,7 +104,9 @@ def main(file: str) -> None:
     for _ in range(2):  # the second time is warm, as MLlib's rounds are
         with tempfile.TemporaryDirectory() as folder:
             scratch = Scratch(Place.at(spark, folder))
-            ours = seconds(partial(run_program, partial(ten_rounds, times=[]), {"edges": rows}, 1, scratch))
+            ours = seconds(
+                partial(run_program, partial(ten_rounds, times=[]), {"edges": rows}, 1, scratch)
+            )
         print(f"ten rounds through Spark, with reading and indexing: {ours:.2f} s", flush=True)
     theirs = mllib_rounds(spark, points)
     print(f"ten rounds: {ours:.2f} s, MLlib {theirs:.0f} s: {theirs / ours:.0f}x")

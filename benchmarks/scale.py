@@ -2,6 +2,7 @@
 
 python benchmarks/scale.py generate GRAPH --users 2000000
 python benchmarks/scale.py race GRAPH [PEER...]
+python benchmarks/scale.py update GRAPH
 """
 
 import os
@@ -77,6 +78,28 @@ def race(graph: Path, peers: tuple[str, ...], patience: int) -> None:
                 f1(pd.read_parquet(work / peer), graph) if cost.ending == "finished" else "no F1"
             )
             print(f"{peer}: {cost} ({cost.seconds / ours.seconds:.1f}x), {quality}", flush=True)
+
+
+@main.command()
+@_GRAPH
+def update(graph: Path) -> None:
+    """A full run without a thousandth of the edges, then their update, then the report."""
+    coterie, late = Path(sys.executable).with_name("coterie"), "pmod(xxhash64(src, dst), 1000) = 0"
+    with tempfile.TemporaryDirectory() as name:
+        for words in (
+            [
+                "run",
+                "--edges",
+                graph / "edges",
+                "--labels",
+                graph / "labels",
+                f"--where=NOT {late}",
+            ],
+            ["update", "--add", graph / "edges", f"--where={late}"],
+            ["report"],
+        ):
+            print(f"{words[0]}: {watch([coterie, *words, '--out=out'], Path(name))}", flush=True)
+        print(f"The report has {Path(name, 'out', 'report.html').stat().st_size:,} bytes.")
 
 
 def published_scores(out: Path) -> pd.DataFrame:

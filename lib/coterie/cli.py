@@ -15,7 +15,7 @@ from coterie import __version__
 from coterie.config import gather
 from coterie.errors import CoterieError
 from coterie.journal import log
-from coterie.options import JOBS, Job
+from coterie.options import JOBS, Job, LineGraphJob
 
 _WORK = {
     "demo": "coterie.jobs.demo:demo",
@@ -33,6 +33,9 @@ _WORK = {
     "explain": "coterie.jobs.showing:explain",
 }
 _ONLY_FOR_WRITING = ("scratch", "schema_name", "replace")
+_TYPICAL = ("demo", "run", "dimensions", "circles", "fuse")
+"""These load the classes that most jobs need."""
+
 _BRIEF_BYTES = 40 << 20
 """A run on less input than this ends before the JVM's optimising compiler would pay off."""
 
@@ -68,21 +71,32 @@ def copy_jars(folder: Path) -> None:
 
 
 def _perform(job: str, settings: Job) -> None:
+    from pyspark.sql import SparkSession
+
     from coterie.jobs.inputs import begin
     from coterie.jobs.publishing import running
     from coterie.jobs.summary import print_summary
-    from coterie.spark.session import get_session, require_delta
+    from coterie.spark.classes import approve_draft
+    from coterie.spark.session import get_session, require_delta, warm_up
 
-    spark = get_session(verbose=settings.verbose, brief=_is_brief(settings))
+    is_new = SparkSession.getActiveSession() is None
+    spark = get_session(
+        verbose=settings.verbose, brief=_is_brief(settings), archives=job in _TYPICAL
+    )
     require_delta(spark)
+    if is_new and not settings.only_reads:
+        warm_up(spark)
     with running(spark, job, settings) as run:
         begin(run)
         pkgutil.resolve_name(_WORK[job])(run, settings)
+    approve_draft()
     if not settings.only_reads:
         print_summary(run)
 
 
 def _is_brief(settings: Job) -> bool:
+    if isinstance(settings, LineGraphJob) or getattr(settings, "method", "") == "graphframes":
+        return False  # a small graph may have a huge line graph
     if users := getattr(settings, "users", 0):
         return bool(users < 200_000)
     paths = [Path(name) for name in settings.bulk()]

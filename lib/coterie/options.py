@@ -54,6 +54,7 @@ class Job(Preset):
         names += [path for tables in given.get("networks", {}).values() for path in tables.values()]
         if "user" in given:
             return []
+        names += [self.out] if "forget" in given else []
         return [name for name in names if isinstance(name, str)] or [given.get("home") or self.out]
 
     @model_validator(mode="after")

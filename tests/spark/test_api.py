@@ -87,6 +87,8 @@ def test_generated_graphs_are_seeded_skewed_and_planted(spark):
 
 def test_the_manuals_example_runs(spark, tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
-    example, names = page.split("```python")[1].split("```")[0], {}
+    example, names = "".join(part.split("```")[0] for part in page.split("```python")[1:]), {}
     exec(example.replace('"classifier"', repr(str(tmp_path / "classifier"))), names)
     assert names["predictions"].where("predicted AND label = user_id % 3").count() == 60
+    assert names["fused_predictions"].where("predicted AND label = user_id % 3").count() == 60
+    assert {row.tag for row in names["circle_tags"].collect()} == {"club 0", "club 1", "club 2"}

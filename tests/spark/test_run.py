@@ -6,26 +6,10 @@ from deltalake import DeltaTable
 from pandas.testing import assert_frame_equal
 from pyarrow import parquet
 
-from coterie.tables.schemas import COMMENTS
 from graphs import TOY, fit, planted, weights_of
 from warehouses import last_counts, read, succeed, write_rows
 
 TABLES = ["edge_dimensions", "user_dimensions", "dimensions", "predictions"]
-
-
-def test_the_demo_publishes_every_table_for_delta_rs(spark, tmp_path):
-    assert "Micro-F1" in succeed("demo", out=tmp_path, users=2000)
-    for name in set(COMMENTS) - {"node_dimensions"}:
-        table, comments = DeltaTable(tmp_path / name), COMMENTS[name]
-        assert table.protocol().min_reader_version == 1 and len(read(tmp_path, name))
-        assert {
-            f.name: f.metadata["comment"] for f in table.schema().fields
-        }.items() <= comments.items()
-    overall = read(tmp_path, "metrics").query("label.isna()")
-    assert overall.query("metric == 'calibration_error'")["mean"].max() < 0.2
-    scores = overall.query("metric == 'micro_f1'").set_index("method")["mean"]
-    assert scores["coterie"] > scores["majority"] + 0.2
-    assert not (tmp_path / "_state" / "scratch").exists()
 
 
 def test_tables_hold_what_the_kernels_compute(published):

@@ -187,9 +187,12 @@ def test_a_death_at_each_commit_leaves_the_tables_consistent(stored, tmp_path, m
             assert fail("update", add=add, out=out) == "killed"
         assert_consistent(tables := recorded(out))
         assert user not in set(tables["predictions"].user_id)
-        succeed("update", add=write_rows(add, "src,dst", [(user + 100, 1)]), out=out)
+        assert "undone" in succeed("update", add=write_rows(add, "src,dst", []), out=out)
         assert_consistent(tables := {name: read(out, name) for name in TABLES})
-        assert {user, user + 100} & set(tables["predictions"].user_id) == {user + 100}
+        assert user not in set(tables["predictions"].user_id)
+    succeed("update", add=write_rows(add, "src,dst", [(user, 1)]), out=out)
+    assert_consistent(tables := recorded(out))
+    assert user in set(tables["predictions"].user_id)
 
 
 def test_of_two_racing_processes_one_wins(edges_file, tmp_path):

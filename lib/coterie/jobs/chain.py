@@ -1,9 +1,12 @@
 """The job `run`: every stage that the inputs allow."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from pyspark.sql import DataFrame
 
 from coterie.circles.stage import Material
 from coterie.classify.labels import Labels
+from coterie.graph.edges import Edges
 from coterie.jobs import guards, inputs
 from coterie.jobs.circles import add_circles
 from coterie.jobs.features import add_features, open_networks
@@ -14,15 +17,17 @@ from coterie.options import RunJob
 
 
 def run_all(run: Run, settings: RunJob) -> None:
-    # The small inputs come first, so that a mistake in them costs no time.
-    candidates = inputs.read_users(run, settings, "candidates")
-    labels = inputs.read_labels(run, settings) if settings.labels else None
+    # Planning a query takes the driver one core, so the edges are read meanwhile.
+    with ThreadPoolExecutor(1) as pool:
+        edges = pool.submit(inputs.read_edges, run, settings) if settings.edges else None
+        candidates = inputs.read_users(run, settings, "candidates")
+        labels = inputs.read_labels(run, settings) if settings.labels else None
+        accounts, networks = inputs.read_accounts(run, settings), open_networks(run, settings)
     for stage in ("classify", "fuse"):
         if labels:
             guards.require_similar_labels(run, labels, stage)
-    accounts, networks = inputs.read_accounts(run, settings), open_networks(run, settings)
-    if settings.edges:
-        _on_the_graph(run, settings, labels, candidates)
+    if edges:
+        _on_the_graph(run, settings, edges.result(), labels, candidates)
     features = add_features(run, settings, networks, accounts) if networks else None
     if labels and (features or settings.source):
         gathered = gather(run, settings, features=features, accounts=accounts)
@@ -30,13 +35,12 @@ def run_all(run: Run, settings: RunJob) -> None:
 
 
 def _on_the_graph(
-    run: Run, settings: RunJob, labels: Labels | None, candidates: DataFrame | None
+    run: Run, settings: RunJob, edges: Edges, labels: Labels | None, candidates: DataFrame | None
 ) -> None:
     egos, tags = inputs.read_users(run, settings, "egos"), inputs.read_tags(run, settings)
-    earlier, edges = earlier_fit(run), inputs.read_edges(run, settings)
     if labels:
         guards.require_labelled_user(edges, labels)
-    fit = add_dimensions(run, settings, edges, earlier)
+    fit = add_dimensions(run, settings, edges, earlier_fit(run))
     add_summary(run, fit, tags, settings)
     if labels:
         add_predictions(run, settings, fit.found, labels, candidates)

@@ -75,7 +75,6 @@ def add_fusion(
 ) -> None:
     guards.require_similar_size(run, gathered.joined.users, "fuse", "users")
     with run.journal.stage("fusing"):
-        labels = labels._replace(rows=run.scratch.keep("fused labels", labels.rows))
         model, weights = fit_fusion(gathered.joined, labels, settings, run.scratch, run.journal)
         saved = Saved(model, labels.rows, gathered.fits)
         facts = {"users": gathered.joined.users, "patterns": gathered.joined.patterns()}

@@ -9,6 +9,7 @@ from coterie.tables.ids import among
 from coterie.tables.warehouse import State
 
 _REMEDY = "Nothing was published. Check the input; if it is right, pass --replace."
+_QUICK_EDGES = 2_000_000
 
 
 def guarded(run: Run, stage: str) -> State | None:
@@ -48,7 +49,9 @@ def require_similar_labels(run: Run, labels: Labels, stage: str = "classify") ->
 
 
 def require_labelled_user(edges: Edges, labels: Labels) -> None:
-    """Fail before the clustering, not after it."""
+    """Fail before a long clustering, not after it."""
+    if edges.size < _QUICK_EDGES:
+        return
     keyed = labels.keyed_as(edges.rows.schema["src"].dataType)
     if edges.ends().join(keyed, "user_id", "left_semi").isEmpty():
         raise labels.matches_nobody()

@@ -88,7 +88,8 @@ def read_labels(
     forms = label_forms(settings.user_column, settings.label_column)
     with run.journal.stage("reading labels"):
         source = open_named(run, option, getattr(settings, option), *forms)
-        return take_labels(source.rows, source.origin, run.journal, run.excluded, spelt_as)
+        labels = take_labels(source.rows, source.origin, run.journal, run.excluded, spelt_as)
+        return labels._replace(rows=run.scratch.keep(option, labels.rows))
 
 
 def read_users(run: Run, settings: ReadsUsers, option: str) -> DataFrame | None:

@@ -85,7 +85,7 @@ def add_predictions(
     profiles = only_candidates(run, found.profiles, candidates, "the graph")
     with run.journal.stage("training"):
         folder = Scratch(run.new_state("classify"))
-        labels = labels._replace(rows=folder.keep("labels", labels.rows))
+        folder.keep("labels", labels.rows)
         model = fit_classifier(found, labels, settings, run.journal)
         facts = {
             "space_id": model.space_id,

@@ -41,9 +41,14 @@ def cache_folder() -> Path:
     return user_cache_path("coterie") / "_".join(package.split(":")[-1] for package in PACKAGES)
 
 
+def java_folder() -> str | None:
+    """Where Spark looks for java, if not on the PATH."""
+    return str(Path(home, "bin")) if (home := os.environ.get("JAVA_HOME")) else None
+
+
 def require_java() -> None:
     home = os.environ.get("JAVA_HOME")
-    if not shutil.which("java", path=str(Path(home, "bin")) if home else None):
+    if not shutil.which("java", path=java_folder()):
         where = f"in JAVA_HOME ({home})" if home else "on the PATH"
         raise CoterieError(
             f"Spark needs Java 17 or 21, and there is no java {where}. Install one, such as "

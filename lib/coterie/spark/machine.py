@@ -40,7 +40,9 @@ def heap_bytes() -> int:
 
 def java_options(brief: bool) -> list[str]:
     """On a short run, the optimising compiler takes more time than it gives back."""
-    return ["-XX:+UseParallelGC", *(["-XX:TieredStopAtLevel=1"] if brief else [])]
+    # Without that compiler, Java would also shrink its cache of code to less than Spark needs.
+    quick = ["-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=240m"]
+    return ["-XX:+UseParallelGC", *(quick if brief else [])]
 
 
 def executor_of(spark: SparkSession) -> Executor:

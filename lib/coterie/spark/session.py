@@ -5,16 +5,18 @@ import os
 import shlex
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
+from threading import Thread
 
 from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
-from pyspark.errors import PySparkRuntimeError
+from pyspark.errors import PySparkException, PySparkRuntimeError
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from coterie.errors import CoterieError
-from coterie.spark import jars, machine
+from coterie.spark import classes, jars, machine
 from coterie.spark.faults import plain_errors
 
 DELTA = {
@@ -39,25 +41,35 @@ LOCAL = {
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
     "spark.sql.shuffle.partitions": str(4 * machine.cores()),
+    # With one class loader for all queries, generated code is compiled once.
+    "spark.sql.artifact.isolation.enabled": "false",
 }
+BRIEF = {
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.shuffle.partitions": str(machine.cores()),
+}
+"""Adapting a plan costs a Spark job for each stage, which small data never repays."""
 
 
-def get_session(*, verbose: bool = False, brief: bool = False) -> SparkSession:
+def get_session(
+    *, verbose: bool = False, brief: bool = False, archives: bool = False
+) -> SparkSession:
     """The running session; or one on spark-submit's JVM; or a new one on local[*].
 
-    `brief` tunes a new JVM for a run of seconds, at some cost to a run of minutes.
+    `brief` tunes a new JVM for a run of seconds, at some cost to a run of minutes. With
+    `archives`, it may save its classes as it exits; see `classes`.
     """
     if running := SparkSession.getActiveSession():
         return running
     if SparkContext._gateway is None:
         if "PYSPARK_GATEWAY_PORT" not in os.environ:
-            _launch(verbose, brief)
+            _launch(verbose, brief, archives)
         SparkContext._ensure_initialized()
     conf = SparkConf()
     defaults = EVERYWHERE | ({} if verbose else {"spark.log.level": "OFF"})
     if machine.is_local(conf.get("spark.master", "local")):
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-        defaults |= LOCAL
+        defaults |= LOCAL | (BRIEF if brief else {})
     if not verbose:
         logging.getLogger("SQLQueryContextLogger").disabled = True
         logging.getLogger("DataFrameQueryContextLogger").disabled = True
@@ -92,21 +104,27 @@ def _require_delta_jar() -> None:
         ) from None
 
 
-def _launch(verbose: bool, brief: bool) -> None:
+def _launch(verbose: bool, brief: bool, archives: bool) -> None:
     """Start the JVM, with the settings that cannot be changed once it is up."""
     jars.require_java()
     site = jars.site_settings()
     given = str(site) + os.environ.get("PYSPARK_SUBMIT_ARGS", "")
     settings = {"spark.driver.memory": f"{machine.heap_bytes() >> 20}m"}
-    settings["spark.driver.defaultJavaOptions"] = " ".join(machine.java_options(brief))
+    paths = [] if "delta-spark" in given else jars.locate()
+    options = machine.java_options(brief) + classes.java_options(may_write=archives)
+    settings["spark.driver.defaultJavaOptions"] = " ".join(options)
     settings = {key: value for key, value in settings.items() if key not in given}
-    if "delta-spark" not in given:
-        paths = [site.get("spark.jars", ""), *(jar.as_uri() for jar in jars.locate())]
-        settings["spark.jars"] = ",".join(filter(None, paths))
     if "master" not in given and "MASTER" not in os.environ:
         settings["spark.master"] = "local[*,2]"  # a second try, for a task whose worker is lost
     if machine.is_local(settings.get("spark.master") or site.get("spark.master", "")):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        if "PYSPARK_PYTHON" not in os.environ and "python" not in given:
+            settings["spark.python.daemon.module"] = "coterie.spark.daemon"
+        if paths and "ClassPath" not in given:  # classes load faster from here
+            settings["spark.driver.extraClassPath"], paths = os.pathsep.join(map(str, paths)), []
+    if paths:
+        uris = [site.get("spark.jars", ""), *(jar.as_uri() for jar in paths)]
+        settings["spark.jars"] = ",".join(filter(None, uris))
     with tempfile.TemporaryFile("a+") as noise:
         try:
             conf = SparkConf(loadDefaults=False).setAll(list(settings.items()))
@@ -117,4 +135,16 @@ def _launch(verbose: bool, brief: bool) -> None:
                 f"Java stopped before Spark was up ({jars.first_cause(noise.read())}). "
                 "Spark needs Java 17 or 21; check `java -version` and JAVA_HOME."
             ) from None
+    if "ArchiveClassesAtExit" in settings.get("spark.driver.defaultJavaOptions", ""):
+        classes.claim_draft(gateway.proc.pid)
     SparkContext._ensure_initialized(gateway=gateway)
+
+
+def warm_up(spark: SparkSession) -> None:
+    """Start Python workers while the driver, on one core, is still planning its first queries."""
+
+    def start() -> None:
+        with suppress(Py4JError, PySparkException):  # the job itself will meet and report it
+            spark.range(0, 1, 1, 1).mapInArrow(lambda batches: batches, "id long").collect()
+
+    Thread(target=start, daemon=True).start()
