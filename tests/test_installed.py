@@ -7,9 +7,11 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from deltalake import DeltaTable
 from pandas.testing import assert_frame_equal
 
 from coterie.spark import jars
+from coterie.tables.schemas import COMMENTS
 from warehouses import last_counts, read
 
 ROOT = Path(__file__).parent.parent
@@ -31,16 +33,27 @@ def submit():
     return ["spark-submit", "--properties-file", ROOT / "conf" / "spark.properties", *offline]
 
 
-def test_the_demo_runs_quietly_from_a_wheel(tmp_path):
+def test_the_demo_runs_quietly_from_a_wheel_and_publishes_every_table(tmp_path):
     call(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT, cwd=tmp_path)
     site = tmp_path / "site"
     call("pip", "install", "--no-deps", "--target", site, *tmp_path.glob("*.whl"), cwd=tmp_path)
     # Without `site`, the editable install of the checkout is out of sight.
     packages = os.pathsep.join([str(site), sysconfig.get_path("purelib")])
-    command = [sys.executable, "-S", site / "bin" / "coterie", "demo"]
+    command = [sys.executable, "-S", site / "bin" / "coterie", "demo", "--users=2000"]
     output = call(*command, cwd=tmp_path, PYTHONPATH=packages)
-    assert "WARN" not in output and len(output.splitlines()) < 25
-    assert last_counts(tmp_path / "demo-warehouse")["users"] == 5000
+    assert "WARN" not in output and len(output.splitlines()) < 35
+    out = tmp_path / "demo-warehouse"
+    assert last_counts(out)["users"] == 2000 and not (out / "_state" / "scratch").exists()
+    for name in set(COMMENTS) - {"node_dimensions"}:
+        table = DeltaTable(out / name)
+        assert table.protocol().min_reader_version == 1 and len(read(out, name))
+        assert all(f.metadata["comment"] == COMMENTS[name][f.name] for f in table.schema().fields)
+    overall = read(out, "metrics").query("label.isna()")
+    assert overall.query("metric == 'calibration_error'")["mean"].max() < 0.2
+    scores = overall.query("metric == 'micro_f1'").set_index("method")["mean"]
+    assert scores["coterie"] > scores["majority"] + 0.2
+    best = read(out, "fused_predictions").query("not in_training").nlargest(20, "score")
+    assert (best.user_id % 5 == 0).mean() > 0.7
 
 
 def test_spark_submit_on_one_core_gives_the_same_tables(submit, published, edges_file, tmp_path):

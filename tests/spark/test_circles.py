@@ -10,7 +10,7 @@ TAGS = [
     *((user, spelt, "school") for user, spelt in enumerate(["MIT", "mit.", "MIT!", "Mit"], 1)),
     *((user, "Smith", "Last_Name") for user in SCHOOL),
     *((user, "C++" if user < 14 else "C#", "skill") for user in WORK),
-    (5, "secret", "illness"),
+    (5, '"secret\nillness"', "illness"),
     (6, "", ""),
     (999, "MIT", "school"),
 ]

@@ -106,6 +106,9 @@ def test_evaluate_compares_sources(files, labels_file, tmp_path):
     [
         ("user_id,x\n0,1\n5,tall", "holds 'tall', which is not a number"),
         ("user_id,x\n0,1\n0,2", "different rows for the user '0'"),
+        ("user_id,x\n0,1\n5,2\nTotal,3", "the id 'Total' among integers"),
+        ("user_id,x\n0.0,1\n5.0,2", "the id '0.0' among integers"),
+        (",User ID\n0,0\n1,5", "has ids alone"),
         ("0,1\n5,2", "Give it a header of user_id, feature, value; or"),
         ('user_id,feature,value\n0,a,"1,234"', "decimal or mark thousands"),
     ],

@@ -1,6 +1,5 @@
 """Taking labels and lists of users in: checked, counted, and one row per user."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from coterie.errors import CoterieError
 from coterie.journal import Journal
 from coterie.spark.faults import plain_errors, refuse
 from coterie.tables import ids, text
-from coterie.tables.columns import LABEL, USER, Role, quoted
+from coterie.tables.columns import LABEL, USER, Role, quoted, values_in
 
 MOST_LABELS = 2000
 
@@ -54,11 +53,7 @@ def _label_rows(rows: DataFrame, origin: str) -> DataFrame:
     """Rows of user_id and label, from those or from one column of yes and no for each label."""
     if "label" in rows.columns:
         return rows
-    names = [
-        name
-        for name in rows.columns[1:]
-        if not re.fullmatch(r"_c\d+", name) and not USER.places([name])
-    ]
+    names = values_in(rows)
     _require_some(len(names), origin)
     pairs = [
         F.struct(F.lit(n).alias("name"), quoted(n).cast("string").alias("cell")) for n in names

@@ -15,7 +15,7 @@ from coterie.fusion.kernels.encoding import columns_of
 from coterie.fusion.kernels.packed import MOST_FEATURES, Shape, pack_long, pack_wide
 from coterie.spark.faults import refuse
 from coterie.tables import ids, text
-from coterie.tables.columns import DST, EDGE_EXTRAS, SRC, USER, WEIGHT, Role, quoted
+from coterie.tables.columns import DST, EDGE_EXTRAS, SRC, USER, WEIGHT, Role, quoted, values_in
 from coterie.tables.intake import Intake
 
 MOST_SOURCES = 16
@@ -120,7 +120,7 @@ def _the_one(column: str, shape: Shape) -> Column:
 
 
 def _from_wide(name: str, rows: DataFrame, intake: Intake, known: Shape | None) -> Packed:
-    origin, by_name = intake.origin, {c.casefold(): c for c in rows.columns if c != "user_id"}
+    origin, by_name = intake.origin, {c.casefold(): c for c in values_in(rows)}
     shape = known or Shape(name, sorted(by_name), is_dense=True)
     if absent := [feature for feature in shape.features if feature not in by_name]:
         raise CoterieError(f"{origin} lacks the column {absent[0]!r}, which the model learnt from.")

@@ -91,10 +91,7 @@ def take_in(rows: DataFrame, intake: Intake, reading: Reading = AS_GIVEN) -> Edg
             "of two different users, in src and dst."
         )
     if is_text and tally["spoilt"] and not tally["has_names"]:
-        raise CoterieError(
-            f"{origin} has the id {tally['spoilt']!r} among integers, which looks like a formatted "
-            "or missing number. Export plain integers; or, if the id is right, use Parquet."
-        )
+        raise ids.spoilt_error(origin, tally["spoilt"])
 
     def restored(end: str) -> Column:
         number, name = F.col(f"{end}_number"), F.col(f"{end}_text")

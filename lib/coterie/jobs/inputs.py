@@ -150,7 +150,7 @@ def read_dimensions(run: Run) -> Dimensions:
 
 
 def intake_of(run: Run, source: Source) -> Intake:
-    return Intake(source.origin, run.scratch.apart(), run.journal, run.excluded)
+    return Intake("", run.scratch, run.journal, run.excluded).of(source)
 
 
 def open_named(run: Run, key: str, name: str, *forms: Sequence[Role]) -> Source:

@@ -50,12 +50,14 @@ SRC_TYPE = Role("src_type", _names("src_type source_type"), is_id=False, is_opti
 DST_TYPE = Role("dst_type", _names("dst_type target_type"), is_id=False, is_optional=True)
 EDGE_EXTRAS = (WEIGHT, SRC_TYPE, DST_TYPE)
 USER = Role("user_id", _names("user_id user id node node_id"), "--user-column")
-LABEL = Role("label", _names("label labels class category"), "--label-column", is_id=False)
-TAG = Role("tag", _names("tag tags hashtag keyword"), "--tag-column", is_id=False)
+LABEL = Role(
+    "label", _names("label labels class category"), "--label-column", is_id=False, is_prose=True
+)
+TAG = Role("tag", _names("tag tags hashtag keyword"), "--tag-column", is_id=False, is_prose=True)
 TAG_TYPE = Role("tag_type", _names("tag_type type kind"), is_id=False, is_optional=True)
 EGO = Role("ego", _names("ego ego_id owner"))
 EGOS = USER._replace(aliases=(*EGO.aliases, *USER.aliases))
-CIRCLE = Role("circle", _names("circle circle_id list"), is_id=False)
+CIRCLE = Role("circle", _names("circle circle_id list"), is_id=False, is_prose=True)
 MEMBER = Role("member", _names("member member_id friend"))
 
 
@@ -90,10 +92,17 @@ def with_roles(rows: DataFrame, roles: Sequence[Role], origin: str) -> DataFrame
     """The roles' columns under Coterie's names, and the rest as they were, for --where."""
     roles = present(rows.columns, roles)
     names = [rows.columns[place] for place in locate(rows.columns, roles, origin)]
-    taken = {role.name for role in roles}
+    # Beside a single role every other column is data, which a copy of the ids must not pass for.
+    taken = {role.name for role in roles} | ({names[0].lower()} if len(roles) == 1 else set())
     others = [quoted(name) for name in rows.columns if name.lower() not in taken]
     renamed = [quoted(name).alias(role.name) for name, role in zip(names, roles, strict=True)]
     return rows.select(*renamed, *others)
+
+
+def values_in(rows: DataFrame) -> list[str]:
+    """The columns of a wide table, other than its ids and any index that pandas wrote."""
+    is_index = re.compile(r"user_id|_c\d+|Unnamed: \d+|__index_level_\d+__").fullmatch
+    return [name for name in rows.columns if not is_index(name)]
 
 
 def quoted(name: str) -> Column:

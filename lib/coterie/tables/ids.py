@@ -14,7 +14,7 @@ _INTEGER = r"^(?:0|-?[1-9][0-9]{0,18})\z"
 _RUINED = r"^[0-9][.,][0-9]+E\+[0-9]+\z"
 _SPOILT = (
     r"^(?:-?[0-9]+\.0|-?[0-9]{1,3}(?:[., \u00a0\u202f][0-9]{3})+"
-    r"|(?i:nan|n/?a|null|none|-?inf(?:inity)?)|\\N|#N/A|#[A-Z/0]+[!?])\z"
+    r"|(?i:nan|n/?a|null|none|(?:grand )?totals?|-?inf(?:inity)?)|\\N|#N/A|#[A-Z/0]+[!?])\z"
 )
 
 
@@ -56,6 +56,13 @@ def intact(text: Column, origin: str) -> Column:
 def is_spoilt_integer(text: Column) -> Column:
     """What exporting tools make of an integer, or of a missing one: 12.0, 1,204, NaN, #REF!."""
     return text.rlike(_SPOILT)
+
+
+def spoilt_error(origin: str, example: str) -> CoterieError:
+    return CoterieError(
+        f"{origin} has the id {example!r} among integers, which looks like a formatted or missing "
+        "number, or a sum. Export plain integers; or, if the id is right, use Parquet."
+    )
 
 
 def like(ids: Column, kind: T.DataType) -> Column:

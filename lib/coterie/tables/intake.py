@@ -42,9 +42,12 @@ class Intake(NamedTuple):
     scratch: Scratch
     journal: Journal
     excluded: DataFrame | None = None
+    is_text: bool = False
 
     def of(self, source: Source) -> "Intake":
-        return self._replace(origin=source.origin, scratch=self.scratch.apart())
+        return self._replace(
+            origin=source.origin, scratch=self.scratch.apart(), is_text=source.is_text
+        )
 
     def keep(
         self,
@@ -73,6 +76,9 @@ class Intake(NamedTuple):
             fate = fate.when(gaps[name], refuse(fault, shown, "'. Fill it in, or drop the row."))
         rows = rows.select(*map(quoted, names), fate.when(is_excluded, "excluded").alias("_fate"))
 
+        for user in users[: self.is_text]:
+            name = F.when(ids.as_integer(F.col(user)).isNull(), F.col(user))
+            tallies |= {"_name": F.min(name), "_is_spoilt": F.bool_and(ids.is_spoilt_integer(name))}
         read, seen = Observation(), Observation()
         fates = [F.count_if(F.col("_fate") == why).alias(why) for why in ("empty", "excluded")]
         kept = rows.observe(read, *fates).where(F.col("_fate").isNull()).drop("_fate")
@@ -82,6 +88,8 @@ class Intake(NamedTuple):
         self.journal.add(f"{noun}_rows", seen.get["kept"] + sum(read.get.values()))
         for why, count in read.get.items():
             self.journal.add(f"{why}_{noun}_rows", count)
+        if seen.get.get("_is_spoilt"):
+            raise ids.spoilt_error(self.origin, seen.get["_name"])
         if not seen.get["kept"]:
             raise CoterieError(
                 f"{self.origin} has no {noun.replace('_', ' ')} rows that are filled in and not "
