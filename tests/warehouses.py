@@ -46,7 +46,7 @@ def read(out, name):
         "metric",
     ]
     keys += ["member", "source", "feature"]
-    return rows.sort_values([key for key in keys if key in rows], ignore_index=True)
+    return rows.sort_values([key for key in keys if key in rows] or list(rows), ignore_index=True)
 
 
 def accuracy(out, truth, table="predictions"):

@@ -27,7 +27,7 @@ class Journal:
         """A journal for one of several like inputs, whose counts come back under its name."""
         own = Journal(notes=self.notes)
         yield own
-        self.counts |= {f"{name}_{key}": count for key, count in own.counts.items()}
+        self.counts |= {f"{name}_{key}".lstrip("_"): count for key, count in own.counts.items()}
 
     def note(self, text: str) -> None:
         self.notes.append(text)

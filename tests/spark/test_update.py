@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from deltalake import DeltaTable
+from deltalake import DeltaTable, write_deltalake
 from pandas.testing import assert_frame_equal
 from pyarrow import csv, parquet
 
 import coterie
 from coterie.arrays.packing import unpack
-from coterie.tables import delta
+from coterie.tables import delta, merging
 from graphs import planted
 from warehouses import accuracy, fail, last_counts, read, succeed, write_rows
 
@@ -51,7 +51,9 @@ def assert_consistent(tables):
     assert set(summary.top_users.explode().dropna()) <= set(weights.user_id)
 
 
-def test_a_batch_touches_only_its_ends_and_twice_changes_nothing(warehouse, tmp_path):
+@pytest.mark.parametrize("large", [0, merging.LARGE_BYTES], ids=["replaced", "merged"])
+def test_a_batch_changes_only_its_ends_and_only_once(warehouse, tmp_path, monkeypatch, large):
+    monkeypatch.setattr(merging, "LARGE_BYTES", large)
     before, old = read(warehouse, "user_dimensions"), follows(warehouse)
     mutual = next((a, b) for a, b in sorted(old) if (b, a) in old)
     removed = {mutual, *(pair for pair in old if 599 in pair)}
@@ -81,6 +83,14 @@ def test_a_batch_touches_only_its_ends_and_twice_changes_nothing(warehouse, tmp_
 
     assert "no edge changed" in succeed("update", **options)
     assert [DeltaTable(warehouse / name).version() for name in TABLES] == [1] * 4
+
+
+def test_tables_and_commits_that_are_someone_else_s_are_left_alone(warehouse, tmp_path):
+    write_deltalake(warehouse / "topics", pa.table({"mine": [1]}))
+    DeltaTable(warehouse / "predictions").delete("user_id = 8")
+    succeed("update", add=write_rows(tmp_path / "add.csv", "src,dst", [(800, 801)]), out=warehouse)
+    assert last_counts(warehouse)["unplaced_edges"] == 1 and len(read(warehouse, "topics")) == 1
+    assert {8, 800} & set(read(warehouse, "predictions").user_id) == {800}
 
 
 def test_a_snapshot_a_refit_and_a_backfill_keep_the_space(warehouse, tmp_path):
@@ -172,7 +182,7 @@ def test_the_forgotten_leave_every_table_and_all_state_for_good(stored, tmp_path
 
 
 def test_a_death_at_each_commit_leaves_the_tables_consistent(stored, tmp_path, monkeypatch):
-    out, commits = stored(2), {"write": delta.write, "merge": delta.merge}
+    out, commits = stored(2), {(delta, "write"): delta.write, (merging, "commit"): merging.commit}
     for user, doomed in enumerate([*TABLES, "runs"], 700):
 
         def dying(table, *more, kind, doomed=doomed, **options):
@@ -182,7 +192,7 @@ def test_a_death_at_each_commit_leaves_the_tables_consistent(stored, tmp_path, m
 
         with monkeypatch.context() as patch:
             for kind in commits:
-                patch.setattr(delta, kind, lambda *a, kind=kind, **k: dying(*a, kind=kind, **k))
+                patch.setattr(*kind, lambda *a, kind=kind, **k: dying(*a, kind=kind, **k))
             add = write_rows(tmp_path / "add.csv", "src,dst", [(user, 1)])
             assert fail("update", add=add, out=out) == "killed"
         assert_consistent(tables := recorded(out))

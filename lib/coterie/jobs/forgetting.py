@@ -26,7 +26,12 @@ _STAGES = ("dimensions", "classify", "features", "fuse")
 def purge(run: Run) -> None:
     assert run.excluded is not None
     for name, columns in _USER_COLUMNS.items():
-        if name not in run.tables | run.changes and (rows := run.warehouse.table(name)) is not None:
+        if name in run.tables or (rows := run.warehouse.table(name)) is None:
+            continue
+        if change := run.changes.get(name):  # they may have rows, and no edge left to touch
+            before = ids.without(change.before, run.excluded).union(ids.among(rows, run.excluded))
+            run.changes[name] = change._replace(before=before)
+        else:
             kinds = run.facts_of(name).get("kinds")
             run.tables[name] = _without(
                 rows, run.excluded, columns, f"{kinds[0]}:" if kinds else ""

@@ -72,7 +72,9 @@ def read_edges(run: Run, settings: ReadsEdges, option: str = "edges", **reading:
             run.journal.note(
                 f"The third column of {source.origin} is not used: it is not named weight."
             )
-        return take_in(source.rows, intake_of(run, source), Reading(source.is_text, **given))
+        with run.journal.part("" if option == "edges" else option) as journal:
+            intake = intake_of(run, source)._replace(journal=journal)
+            return take_in(source.rows, intake, Reading(source.is_text, **given))
 
 
 def read_accounts(run: Run, settings: ReadsSources) -> Accounts | None:

@@ -69,7 +69,7 @@ def add_summary(run: Run, fit: Fit, tags: Tags | None, settings: Tagging) -> Non
             found = name_dimensions(fit.found, fit.edges, tags, settings, run.scratch)
             named = run.scratch.keep("names", found)
     elif (state := run.home.state("dimensions")) and state.facts["space_id"] == space_id:
-        named = run.home.required("dimensions")
+        named = run.home.table("dimensions")
     if named is not None and "top_tags" in named.columns:
         summary = summary.join(named.select("dimension", "top_tags"), "dimension", "left")
     run.tables["dimensions"] = summary

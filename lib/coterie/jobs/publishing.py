@@ -16,7 +16,7 @@ from coterie import __version__
 from coterie.journal import Journal
 from coterie.options import Job
 from coterie.spark.faults import plain_errors
-from coterie.tables import delta, schemas
+from coterie.tables import delta, merging, schemas
 from coterie.tables.scratch import Scratch
 from coterie.tables.storage import Place
 from coterie.tables.warehouse import FORMAT_VERSION, Warehouse
@@ -36,7 +36,9 @@ class Run:
         self.excluded: DataFrame | None = None  # as `ids.digests`
         self.is_purge = False  # earlier state must not outlive it
         self.tables: dict[str, DataFrame] = {}
-        self.changes: dict[str, delta.Change] = {}  # merged into tables, and not written over them
+        self.changes: dict[
+            str, merging.Change
+        ] = {}  # merged into tables, and not written over them
         self.versions: dict[str, int] = {}
         self.exhibits: list[RenderableType] = []  # shown above the closing summary
         self._manifests: dict[str, dict[str, Any]] = {}
@@ -61,10 +63,13 @@ class Run:
             for stage in self._manifests:
                 self._write_manifest(stage)
             self._undo_dead_runs()
+            current = self.warehouse.versions
             names = list(self.tables | self.changes)
             # Much of a commit is work on the driver, which overlaps with another table's tasks.
             with ThreadPoolExecutor() as pool:
-                self.versions = dict(zip(names, pool.map(self._commit, names), strict=True))
+                self.versions = dict(
+                    zip(names, pool.map(self._commit, names, map(current.get, names)), strict=True)
+                )
         delta.write(root / "runs", schemas.conform("runs", self._record()), append=True)
         for stage in self._manifests:
             # The state before this one stays, for any run that is reading it through --from.
@@ -87,15 +92,13 @@ class Run:
                 self.tables[name] = rows
             self.journal.note(f"An unfinished run's changes to {name} were undone.")
 
-    def _commit(self, name: str) -> int:
+    def _commit(self, name: str, version: int | None) -> int:
         table = self.warehouse.root / name
         if name in self.tables:
             version = delta.write(table, schemas.conform(name, self.tables[name]))
-        else:
-            version = self.warehouse.versions[name]
         if change := self.changes.get(name):
-            rows = self.scratch.keep(f"changes to {name}", delta.differences(change))
-            version = version if rows.isEmpty() else delta.merge(table, rows, change.keys)
+            version = merging.commit(table, change, self.scratch.apart()) or version
+        assert version is not None
         return version
 
     def _stale(self) -> list[str]:
@@ -171,7 +174,8 @@ def running(spark: SparkSession, job: str, settings: Job) -> Iterator[Run]:
         with run.warehouse.claimed():
             try:
                 yield run
-                run.publish()
+                with delta.signing(spark, run.id):
+                    run.publish()
             except BaseException:
                 run.discard()
                 raise

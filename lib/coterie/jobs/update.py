@@ -21,8 +21,8 @@ from coterie.journal import Journal
 from coterie.options import UpdateJob
 from coterie.settings import Clustering, Tagging
 from coterie.tables import ids
-from coterie.tables.delta import Change
 from coterie.tables.intake import Intake
+from coterie.tables.merging import Change
 from coterie.tables.warehouse import State
 
 
@@ -81,10 +81,8 @@ def _read_part(
     """The edges to add or to remove, with the columns of the stored ones."""
     if getattr(settings, option) is None:
         return follows.limit(0)
-    journal, more = run.journal, {"where": None} if option == "remove" else {}
-    with journal.part(option) as run.journal:
-        edges = inputs.read_edges(run, settings, option, may_be_empty=True, **reading, **more)
-    run.journal = journal
+    more = {"where": None} if option == "remove" else {}
+    edges = inputs.read_edges(run, settings, option, may_be_empty=True, **reading, **more)
     if bool(edges.kinds) != (KINDS[0] in follows.columns):
         raise CoterieError(
             f"Only one of {run.inputs[option]} and the stored edges has src_type and dst_type. "
@@ -96,7 +94,9 @@ def _read_part(
         else edges.rows.withColumn("weight", F.lit(1.0))
     )
     if edges.is_weighted and "weight" not in follows.columns:
-        journal.note(f"The weights in {run.inputs[option]} are not used, as the graph has none.")
+        run.journal.note(
+            f"The weights in {run.inputs[option]} are not used, as the graph has none."
+        )
     rows, kind = rows.select(follows.columns), follows.schema["src"].dataType
     fitted = rows.withColumns({end: ids.like(F.col(end), kind) for end in ENDS})
     fits = rows.schema["src"].dataType == kind or fitted.dropna().count() == edges.size
@@ -118,7 +118,10 @@ def _fold(
     with run.journal.stage("finding the changes"):
         if snapshot:
             guards.require_similar_size(run, snapshot.size)
-            batch = changes.difference(follows, snapshot.between_users())
+            rows = snapshot.between_users()
+            batch = changes.difference(
+                follows, rows if rows.dtypes == follows.dtypes else _as_text(rows)
+            )
         else:
             batch = changes.effective(batch, follows)
         if run.is_purge and run.excluded is not None and not snapshot:
@@ -141,9 +144,9 @@ def _fold(
     if snapshot:
         guards.require_similar_users(run, found)
     before, after = folded.before, folded.after
-    run.changes["edge_dimensions"] = Change(before.edges, after.edges, list(ENDS))
+    run.changes["edge_dimensions"] = Change(before.edges, after.edges, list(ENDS), [])
     weights = before.found.user_dimensions(), after.found.user_dimensions()
-    run.changes["user_dimensions"] = Change(*weights, ["user_id", "dimension"])
+    run.changes["user_dimensions"] = Change(*weights, ["user_id"], ["dimension"])
     add_summary(run, Fit(found, earlier.edges), None, Tagging())
     _predict_again(run, found, folded)
     run.exhibits.append(f"Drift: {space.drift:.1%} of the edges have changed since the last fit.")
@@ -173,7 +176,7 @@ def _predict_again(run: Run, found: Dimensions, folded: Folded | None) -> None:
     )
     if folded:
         run.changes["predictions"] = Change(
-            ids.among(table, folded.touched), rows, ["user_id", "label"]
+            ids.among(table, folded.touched), rows, ["user_id"], ["label"]
         )
     else:
         run.tables["predictions"] = rows

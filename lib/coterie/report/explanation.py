@@ -88,4 +88,4 @@ def _labels(
         parts = terms.of_label(labels.index(row["label"])) if terms else []
         yield from (f"    {value:+8.4f}  {name}" for name, value in parts)
         if parts and abs(gap := row["score"] - sum(value for _, value in parts)) > 1e-4:
-            yield f"    {gap:+8.4f}  changes to the dimensions since this was predicted"
+            yield f"    {gap:+8.4f}  changes to the inputs since this was predicted"

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from coterie.arrays import cells
 from coterie.arrays.packing import Parcel
-from coterie.arrays.totals import Totals
+from coterie.arrays.totals import Totals, merge
 from coterie.spark.machine import executor_of
 
 
@@ -41,4 +41,4 @@ def summed(function: Callable[[pa.RecordBatch], Totals], rows: DataFrame) -> Tot
 
 def merged(partials: DataFrame) -> Totals:
     """The sum of the totals in one partition of whole cells."""
-    return cells.join(partials.mapInArrow(cells.merge_totals, cells.SCHEMA).toArrow())[0]
+    return merge(cells.join(partials.mapInArrow(cells.merge_totals, cells.SCHEMA).toArrow()))

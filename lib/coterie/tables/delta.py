@@ -1,27 +1,19 @@
 """Reading, writing and naming Delta tables."""
 
 import re
-import uuid
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pyspark.sql import DataFrame, DataFrameReader, SparkSession
-from pyspark.sql import functions as F
 
 from coterie.errors import CoterieError
 from coterie.tables.storage import Place
 
 WITH_CHANGE_FEED = ("user_dimensions", "predictions")
+FEED = "delta.enableChangeDataFeed"
 
-_FEED = "delta.enableChangeDataFeed"
-_CHANGES_ROWS = re.compile(rb'"operation"\s*:\s*"(WRITE|MERGE)"')
-
-
-class Change(NamedTuple):
-    """Some of a table's rows, and what they become."""
-
-    before: DataFrame
-    after: DataFrame
-    keys: list[str]
+_SIGNATURE = "spark.databricks.delta.commitInfo.userMetadata"
+_SIGNED = re.compile(rb'"userMetadata"\s*:\s*"coterie ')
 
 
 def read(table: Place, version: int | None = None) -> DataFrame:
@@ -41,14 +33,21 @@ def latest_version(table: Place) -> int:
     return max((int(stem) for stem in stems if stem.isdigit()), default=-1)
 
 
-def last_unchanged(table: Place, version: int) -> int:
-    """The latest version, unless rows have been written since this one."""
-    latest = latest_version(table)
-    later = [table / "_delta_log" / f"{n:020}.json" for n in range(version + 1, latest + 1)]
-    is_written = any(
-        file.exists() and _CHANGES_ROWS.search(file.read_bytes(8192)) for file in later
-    )
-    return version if is_written or latest < version else latest
+@contextmanager
+def signing(spark: SparkSession, run_id: str) -> Iterator[None]:
+    """Put the run's id on every commit, which tells Coterie's commits from anyone else's."""
+    earlier = spark.conf.get(_SIGNATURE, None)
+    spark.conf.set(_SIGNATURE, f"coterie {run_id}")
+    try:
+        yield
+    finally:
+        spark.conf.unset(_SIGNATURE) if earlier is None else spark.conf.set(_SIGNATURE, earlier)
+
+
+def is_signed_after(table: Place, version: int) -> bool:
+    later = range(version + 1, latest_version(table) + 1)
+    commits = [table / "_delta_log" / f"{number:020}.json" for number in later]
+    return any(file.exists() and _SIGNED.search(file.read_bytes(1 << 24)) for file in commits)
 
 
 def write(table: Place, rows: DataFrame, append: bool = False) -> int:
@@ -57,40 +56,9 @@ def write(table: Place, rows: DataFrame, append: bool = False) -> int:
     # Some platforms turn this on by default, which shuts out readers of protocol 1.
     options["delta.enableDeletionVectors"] = "false"
     if table.name in WITH_CHANGE_FEED:
-        options[_FEED] = "true"
+        options[FEED] = "true"
     mode = "append" if append else "overwrite"
     rows.write.options(**options).save(table.uri, format="delta", mode=mode)
-    return latest_version(table)
-
-
-def differences(change: Change) -> DataFrame:
-    """The new and altered rows; and, with `_gone` set, the keys of those that are no more."""
-    values = F.struct(*(name for name in change.after.columns if name not in change.keys))
-    old, new = (
-        rows.select(*change.keys, values.alias(n))
-        for rows, n in ((change.before, "a"), (change.after, "b"))
-    )
-    both = old.join(new, change.keys, "full").where(~F.col("a").eqNullSafe(F.col("b")))
-    return both.select(*change.keys, "b.*", F.col("b").isNull().alias("_gone"))
-
-
-def merge(table: Place, rows: DataFrame, keys: list[str]) -> int:
-    """Commit `differences` as one new version."""
-    spark, name, view = table.spark, _path_name(table), f"coterie_{uuid.uuid4().hex}"
-    if table.name in WITH_CHANGE_FEED:
-        # Writing sets this only on a new table.
-        properties = spark.sql(f"SHOW TBLPROPERTIES {name}").collect()
-        if (_FEED, "true") not in map(tuple, properties):
-            spark.sql(f"ALTER TABLE {name} SET TBLPROPERTIES ({_FEED} = true)")
-    rows.createTempView(view)
-    try:
-        spark.sql(
-            f"MERGE INTO {name} t USING {view} s ON {' AND '.join(f't.{k} = s.{k}' for k in keys)} "
-            "WHEN MATCHED AND s._gone THEN DELETE WHEN MATCHED THEN UPDATE SET * "
-            "WHEN NOT MATCHED AND NOT s._gone THEN INSERT *"
-        )
-    finally:
-        spark.catalog.dropTempView(view)
     return latest_version(table)
 
 
@@ -115,10 +83,6 @@ def register(table: Place, schema: str) -> None:
     location = table.uri.replace("\\", "\\\\").replace("'", "\\'")
     name = catalog_name(schema, table.name)
     table.spark.sql(f"CREATE TABLE IF NOT EXISTS {name} USING DELTA LOCATION '{location}'")
-
-
-def _path_name(table: Place) -> str:
-    return "delta.`" + table.uri.replace("`", "``") + "`"
 
 
 def _reader(spark: SparkSession, version: int | None) -> DataFrameReader:

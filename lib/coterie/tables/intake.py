@@ -77,8 +77,11 @@ class Intake(NamedTuple):
         rows = rows.select(*map(quoted, names), fate.when(is_excluded, "excluded").alias("_fate"))
 
         for user in users[: self.is_text]:
-            name = F.when(ids.as_integer(F.col(user)).isNull(), F.col(user))
-            tallies |= {"_name": F.min(name), "_is_spoilt": F.bool_and(ids.is_spoilt_integer(name))}
+            other = F.when(ids.as_integer(F.col(user)).isNull(), F.col(user))
+            tallies |= {
+                "_name": F.min(other),
+                "_is_spoilt": F.bool_and(ids.is_spoilt_integer(other)),
+            }
         read, seen = Observation(), Observation()
         fates = [F.count_if(F.col("_fate") == why).alias(why) for why in ("empty", "excluded")]
         kept = rows.observe(read, *fates).where(F.col("_fate").isNull()).drop("_fate")

@@ -60,14 +60,17 @@ class Warehouse:
 
     @cached_property
     def versions(self) -> dict[str, int]:
-        """Each table's current version, which may be a later one from OPTIMIZE or VACUUM."""
-        recorded = {name: version for run in self._runs for name, version in run["tables"].items()}
-        return {name: delta.last_unchanged(self.root / name, v) for name, v in recorded.items()}
+        """Each table's latest version, such as one from VACUUM; but none from a run that died."""
+        dead, root = self.unfinished(self._recorded), self.root
+        return {
+            name: version if name in dead else delta.latest_version(root / name)
+            for name, version in self._recorded.items()
+            if (root / name).exists()
+        }
 
     def unfinished(self, names: Iterable[str]) -> list[str]:
         """The tables that a run wrote to before it died."""
-        latest = {name: delta.latest_version(self.root / name) for name in names}
-        return [name for name, version in latest.items() if version != self.versions.get(name, -1)]
+        return [n for n in names if delta.is_signed_after(self.root / n, self._recorded.get(n, -1))]
 
     def folder(self, stage: str, run_id: str) -> Place:
         return self.root / "_state" / stage / run_id
@@ -77,6 +80,10 @@ class Warehouse:
 
     def required(self, name: str) -> DataFrame:
         """A table that was published with some state that the caller has found."""
+        if name not in self.versions:
+            raise CoterieError(
+                f"{self.root / name} has been deleted. Run its job again with --replace."
+            )
         return delta.read(self.root / name, self.versions[name])
 
     def mark(self) -> None:
@@ -104,6 +111,10 @@ class Warehouse:
             finally:
                 if not self.is_ours and self._visible_names() == ["_state"]:
                     (self.root if is_new else self.root / "_state").delete()
+
+    @property
+    def _recorded(self) -> dict[str, int]:
+        return {name: version for run in self._runs for name, version in run["tables"].items()}
 
     @cached_property
     def _runs(self) -> list[Row]:
