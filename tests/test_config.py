@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -5,7 +8,7 @@ import pytest
 from coterie import CoterieError
 from coterie.config import gather
 from coterie.options import ClassifyJob, EvaluateJob, RunJob
-from coterie.spark import jars
+from coterie.spark import classes, jars
 
 CONF = Path(__file__).parent.parent / "conf"
 
@@ -40,6 +43,43 @@ def test_the_shipped_configs_are_valid():
     assert gather(EvaluateJob, {"out": "o", "labels": "l"}, CONF / "paper.toml").splits == 10
     properties = (CONF / "spark.properties").read_text()
     assert ",".join(jars.PACKAGES) in properties and ",".join(jars.EXCLUDES) in properties
+
+
+def test_sources_and_networks_start_from_the_file_too(tmp_path):
+    file = tmp_path / "run.toml"
+    file.write_text('preset = "paper"\nout = "o"\nlabels = "l.csv"\n[source]\na = "a.csv"')
+    settings = gather(RunJob, {}, file)
+    assert (settings.source, settings.completion) == ({"a": str(tmp_path / "a.csv")}, "msndc")
+    networks = gather(RunJob, {}, CONF / "volunteers.toml").networks
+    assert networks["face"].posts == str(CONF / "volunteers" / "face_posts")
+    with pytest.raises(CoterieError, match="NAME=PATH, with a name of its own"):
+        gather(RunJob, {"source": ("a=x", "A=y")}, file)
+
+
+def test_help_and_mistakes_never_import_spark():
+    for words in (["fuse", "--help"], ["update", "--out=o"], ["run", "--k=0"]):
+        script = f"from coterie.cli import main; main({words})"
+        done = subprocess.run(
+            [sys.executable, "-X", "importtime", "-c", script], capture_output=True
+        )
+        assert b"pyspark" not in done.stderr and b"numba" not in done.stderr
+        assert b"--source NAME=PATH" in done.stdout or b"Error: " in done.stderr
+
+
+def test_only_the_class_archive_of_a_good_run_is_adopted(tmp_path, monkeypatch):
+    monkeypatch.setattr(jars, "cache_folder", lambda: tmp_path)
+    ended = subprocess.Popen(["true"])
+    ended.wait()
+    for went_well in (False, True):
+        (option,) = classes.java_options(may_write=True)
+        Path(option.removeprefix("-XX:ArchiveClassesAtExit=")).touch()
+        classes.claim_draft(os.getpid())
+        assert classes.java_options(may_write=True) == []
+        classes.claim_draft(ended.pid)
+        if went_well:
+            classes.approve_draft()
+    (option,) = classes.java_options(may_write=True)
+    assert [f"-XX:SharedArchiveFile={file}" for file in tmp_path.iterdir()] == [option]
 
 
 def test_a_missing_java_or_jar_is_named(tmp_path, monkeypatch):

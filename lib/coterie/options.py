@@ -104,6 +104,11 @@ class ReadsSources(Fusing, ReadsLabels):
     )
     accounts: str | None = place("TABLE", None, "Rows of user_id, network and account_id.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _as_in_the_paper(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {"completion": "msndc"} | given if given.get("preset") == "paper" else given
+
 
 class Network(BaseModel):
     """A table [networks.NAME] of a config."""

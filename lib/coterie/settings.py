@@ -86,7 +86,7 @@ def unknown_setting(name: str, known: list[str]) -> str:
 
 class Preset(Settings):
     preset: Literal["default", "paper"] = option(
-        "default", "paper: follow Tang and Liu's program, which is less accurate."
+        "default", "paper: follow the papers' methods, which are less accurate."
     )
 
 

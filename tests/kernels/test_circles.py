@@ -161,6 +161,7 @@ def test_blocks_threads_and_row_order_change_nothing():
     parcel, expected = run(tables)
     again, found = run({name: rows[::-1] for name, rows in tables.items()}, blocks=4, threads=2)
     assert parcel == again and parcel["counts"]["training_circles"] > 50
+    assert run(tables, preset="paper")[0]["coefficients"][-3:] == [0, 0, 0]
     assert len(expected) == 2 and all(found[name].equals(rows) for name, rows in expected.items())
 
 

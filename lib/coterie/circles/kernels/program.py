@@ -15,6 +15,7 @@ from coterie.circles.kernels import tagger
 from coterie.circles.kernels.circles import Circles, given_circles, list_members, named_after
 from coterie.circles.kernels.discovery import discover
 from coterie.circles.kernels.networks import Networks, egos_of, over_networks, send_cards
+from coterie.circles.kernels.tag_features import NAMES, OF_THE_PAPER
 from coterie.graph.kernels.blocks import Block
 from coterie.graph.kernels.rounds import Exchange, Inbox, Outcome
 
@@ -31,6 +32,7 @@ class Plan(NamedTuple):
     has_examples: bool = False
     coefficients: Sequence[float] = ()  # of a tagger that is already trained
     first_free: int = 0  # the lowest id for a new circle
+    preset: str = "default"  # the paper's tagger has only its own features
     seed: int = 0
     min_size: int = 5
     min_owners: int = 2
@@ -61,7 +63,8 @@ def learn_tagger(exchange: Exchange, plan: Plan) -> Parcel:
         is_enough = lesson.get("circles", 0) >= least and lesson["gram"][-1, -1] > 0
         counts["training_circles"] = lesson["circles"] if is_enough else 0
         if counts["training_circles"]:
-            coefficients = tagger.fit(lesson["gram"]).tolist()
+            features = OF_THE_PAPER if plan.preset == "paper" else len(NAMES)
+            coefficients = tagger.fit(lesson["gram"], features).tolist()
     return {"counts": counts, "coefficients": list(coefficients)}
 
 
