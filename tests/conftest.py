@@ -44,3 +44,9 @@ def published(spark, edges_file, labels_file, tmp_path_factory):
 def warehouse(published, tmp_path):
     """A copy of the finished run, for tests that write."""
     return shutil.copytree(published, tmp_path / "warehouse")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that both processes finish together."""
+    longest = {"test_installed.py": -3, "test_update.py": -2, "test_manual.py": -1}
+    items.sort(key=lambda item: longest.get(item.path.name, item.path.parent.name == "kernels"))
