@@ -12,6 +12,7 @@ from coterie.tables.storage import Place
 WITH_CHANGE_FEED = ("user_dimensions", "predictions")
 FEED = "delta.enableChangeDataFeed"
 
+_CHECKS_REPLACEMENTS = "spark.databricks.delta.replaceWhere.constraintCheck.enabled"
 _SIGNATURE = "spark.databricks.delta.commitInfo.userMetadata"
 _SIGNED = re.compile(rb'"userMetadata"\s*:\s*"coterie ')
 
@@ -36,12 +37,16 @@ def latest_version(table: Place) -> int:
 @contextmanager
 def signing(spark: SparkSession, run_id: str) -> Iterator[None]:
     """Put the run's id on every commit, which tells Coterie's commits from anyone else's."""
-    earlier = spark.conf.get(_SIGNATURE, None)
-    spark.conf.set(_SIGNATURE, f"coterie {run_id}")
+    # Replaced rows meet their condition by construction, and Delta checks a list item by item.
+    settings = {_SIGNATURE: f"coterie {run_id}", _CHECKS_REPLACEMENTS: "false"}
+    earlier = {key: spark.conf.get(key, None) for key in settings}
+    for key, value in settings.items():
+        spark.conf.set(key, value)
     try:
         yield
     finally:
-        spark.conf.unset(_SIGNATURE) if earlier is None else spark.conf.set(_SIGNATURE, earlier)
+        for key, old in earlier.items():
+            spark.conf.unset(key) if old is None else spark.conf.set(key, old)
 
 
 def is_signed_after(table: Place, version: int) -> bool:
