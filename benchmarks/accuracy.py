@@ -53,7 +53,7 @@ def peers(data: Path) -> None:
         fitted = fit(data / name)
         labelled = fitted.profiles.filter(fitted.profiles["labels"].is_valid())
         rows, examples = read_examples(labelled, fitted.labels)
-        layout = Layout.of(fitted.space, len(fitted.labels))
+        layout = fitted.layout()
         features = {
             "coterie": layout.matrix(rows),
             "dimensions alone": layout._replace(landmarks=0, degree_scale=0).matrix(rows),

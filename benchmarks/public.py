@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from coterie.classify.kernels import spectrum
 from coterie.classify.kernels.features import Layout
 from coterie.dimensions.kernels.program import Recipe, find_dimensions
 from coterie.dimensions.kernels.space import Space
@@ -22,12 +23,16 @@ class Fitted(NamedTuple):
     profiles: pa.Table  # with labels, null for a user who is not listed, and chance
     labels: list[str]
 
+    def layout(self) -> Layout:
+        is_located = spectrum.suits(self.space)
+        located = spectrum.locate(self.profiles, self.space.landmarks) if is_located else {}
+        return Layout.of(self.space, len(self.labels), **located)
+
     def measure(self, method: str, share: float, splits: int, **more: Any) -> dict[str, float]:
         """`evaluate`'s overall measures, in percent."""
         trial = Trial(self.labels, False, (share,), splits, 0, None, 0)._replace(**more)
         rows = self.profiles.filter(self.profiles["labels"].is_valid())
-        layout = Layout.of(self.space, len(self.labels))
-        table = try_method(rows, method, trial, layout, self.edges)["metrics"].to_pylist()
+        table = try_method(rows, method, trial, self.layout(), self.edges)["metrics"].to_pylist()
         return {row["metric"]: 100 * row["mean"] for row in table if row["label"] is None}
 
 

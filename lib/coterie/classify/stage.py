@@ -1,11 +1,14 @@
 """Training a classifier on dimensions, and scoring users with it, as DataFrames."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
+from coterie.arrays.types import Floats
+from coterie.classify.kernels import spectrum
 from coterie.classify.kernels.features import MOST_WEIGHTS, Layout
 from coterie.classify.kernels.model import Model, train
 from coterie.classify.kernels.scoring import Scorer, predict, shortlist_audiences
@@ -45,13 +48,25 @@ def require_learnable(sample: Sample, labels: Labels, audience: bool, k: int) ->
         )
 
 
+def locate_landmarks(dimensions: Dimensions, audience: bool) -> Floats | None:
+    """Their coordinates, if the classifier will use any."""
+    if audience or not spectrum.suits(dimensions.space):
+        return None
+    locate = partial(spectrum.locate, landmarks=dimensions.space.landmarks)
+    users = dimensions.profiles.select("user_id", "degree", "ties")
+    coordinates: Floats = in_one_task(locate, users=users)["coordinates"]
+    return coordinates
+
+
 def fit_classifier(
     dimensions: Dimensions, labels: Labels, settings: Training, journal: Journal
 ) -> Model:
     audience, space = wants_audience(labels, settings, journal), dimensions.space
-    sample = sample_users(Population.of(dimensions), labels, audience, settings.seed, journal)
+    with ThreadPoolExecutor(1) as pool:
+        located = pool.submit(locate_landmarks, dimensions, audience)
+        sample = sample_users(Population.of(dimensions), labels, audience, settings.seed, journal)
     require_learnable(sample, labels, audience, space.k)
-    layout = Layout.of(space, len(sample.names), audience)
+    layout = Layout.of(space, len(sample.names), audience, located.result())
     fit = partial(
         train,
         space_id=space.space_id,

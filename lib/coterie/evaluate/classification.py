@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from coterie.classify.kernels.features import Layout
 from coterie.classify.labels import Labels
 from coterie.classify.sampling import Population, Sample, sample_users
-from coterie.classify.stage import require_learnable, wants_audience
+from coterie.classify.stage import locate_landmarks, require_learnable, wants_audience
 from coterie.dimensions.kernels.space import Space
 from coterie.dimensions.stage import Dimensions, fit_dimensions
 from coterie.errors import CoterieError
@@ -64,7 +64,8 @@ def compare(
 def _measure(
     name: str, trial: Trial, dimensions: Dimensions, sample: DataFrame, edges: DataFrame
 ) -> pa.Table:
-    layout = Layout.of(dimensions.space, len(trial.labels), trial.audience)
+    located = locate_landmarks(dimensions, trial.audience) if name == "coterie" else None
+    layout = Layout.of(dimensions.space, len(trial.labels), trial.audience, located)
     reads = layout.reads if name in ("coterie", "paper") else ["degree"]
     users = sample.drop(*set(dimensions.profiles.columns) - {"user_id"})
     if name == "paper":

@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array, hstack
 
+from coterie.arrays.reduction import scaled
+from coterie.arrays.types import Floats, Ints
 from coterie.classify.kernels.validation import Loss, f1_loss, hinge_loss
 from coterie.dimensions.kernels.profiles import matrix_of
 from coterie.dimensions.kernels.space import Space
@@ -18,21 +20,26 @@ _DEGREE_SCALE = 0.3
 
 
 class Layout(NamedTuple):
-    """The columns: a constant, the standardised log degree, k dimensions, then the landmarks."""
+    """The columns: a constant, the standardised log degree, k dimensions, the landmarks, and
+    the direction of the landmarks' coordinates."""
 
     k: int
     landmarks: int
     degree_centre: float
     degree_scale: float
+    coordinates: Floats | None = None  # of the landmarks; see `spectrum`
 
     @staticmethod
-    def of(space: Space, labels: int, audience: bool = False) -> "Layout":
+    def of(
+        space: Space, labels: int, audience: bool = False, coordinates: Floats | None = None
+    ) -> "Layout":
         """Audiences must not favour popular users, and the paper uses dimensions alone."""
         if audience or space.preset == "paper":
             return Layout(space.k, 0, 0.0, 0.0)
         landmarks = min(len(space.landmarks), max(MOST_WEIGHTS // 2 // labels - space.k, 0))
         scale = _DEGREE_SCALE / max(space.log_degree_sd, 0.1)
-        return Layout(space.k, landmarks, space.log_degree_mean, scale)
+        own = None if coordinates is None or not landmarks else coordinates[:landmarks]
+        return Layout(space.k, landmarks, space.log_degree_mean, scale, own)
 
     @property
     def loss(self) -> Loss:
@@ -53,4 +60,29 @@ class Layout(NamedTuple):
         if self.landmarks:
             ties = matrix_of(profiles["ties"], self.landmarks)
             parts.append(ties * np.float32(_TIE_SCALE))
+            if self.coordinates is not None:
+                parts.append(_as_sparse(scaled(ties @ self.coordinates, np.float32(1), unit=True)))
         return hstack(parts, format="csr")
+
+    def terms(self, profile: pa.Table, weights: Floats) -> tuple[Ints, Floats]:
+        """One user's columns, and what each adds to the scores: [columns, labels].
+
+        The direction is a sum over landmarks, so it is counted in their terms.
+        """
+        row, first = self._replace(coordinates=None).matrix(profile), 2 + self.k
+        values = row.data[:, None].astype(np.float64) * weights[row.indices]
+        if self.coordinates is not None:
+            is_tie = row.indices >= first
+            pulls = row.data[is_tie, None] * self.coordinates[row.indices[is_tie] - first]
+            length = max(float(np.linalg.norm(pulls.sum(axis=0))), 1e-15)
+            values[is_tie] += pulls @ weights[first + self.landmarks :] / length
+        return row.indices, values
+
+
+def _as_sparse(rows: Floats) -> csr_array:
+    """Without the search for zeros, which would take most of the time."""
+    count, width = rows.shape
+    columns = np.tile(np.arange(width, dtype=np.int32), count)
+    return csr_array(
+        (rows.ravel(), columns, np.arange(count + 1, dtype=np.int32) * width), rows.shape
+    )

@@ -42,10 +42,10 @@ def fold_in(exchange: Exchange, space: Space, recipe: Recipe, elsewhere: Ints) -
     # The largest dimension says least about a user.
     largest = space.dimensions["dimension"][int(np.argmax(space.dimensions["edges"]))].as_py()
     closed = exchange.round(partial(_close, assign=assign, nodes=nodes, otherwise=largest))
+    sizes, chosen = elsewhere + closed["sizes"], landmarks.keys_of(space.landmarks)
     exchange.round(_send_mixes)
     for _ in range(PASSES):
-        exchange.round(partial(_blend, k=space.k))
-    sizes, chosen = elsewhere + closed["sizes"], landmarks.keys_of(space.landmarks)
+        exchange.round(partial(_blend, sizes=sizes))
     step = partial(_weigh, sizes=sizes, width=recipe.weights_per_user, chosen=chosen)
     return exchange.round(step) | {"sizes": sizes, "unplaced_edges": closed["unplaced_ends"] // 2}
 
@@ -105,8 +105,8 @@ def _send_mixes(block: Block, inbox: Inbox) -> Outcome:
     return Outcome(rows=_or_stored(block, shares, "mix"), kept=shares, block=thinned)
 
 
-def _blend(block: Block, inbox: Inbox, k: int) -> Outcome:
-    fresh = weights.blended(block, inbox, OWN_PART, k)
+def _blend(block: Block, inbox: Inbox, sizes: Ints) -> Outcome:
+    fresh = weights.blended(block, inbox, OWN_PART, sizes)
     return Outcome(rows=pc.if_else(_touched(block), fresh, inbox.rows[block.own]), kept=inbox.kept)
 
 

@@ -1,7 +1,9 @@
 """Sparse propagation: each user's mix of dimensions, blended with their neighbours' mixes.
 
-A mix sums to 1 and travels as its `WIDTH` largest shares, 3 bytes each. A share's byte is the top
-of its float32: 16 steps to each doubling, from 2⁻¹⁶ to 1.
+A mix holds only what a user's surroundings have beyond the whole graph's shares, so one that is
+much like the graph, as a hub's is, says little. It sums to at most 1 and travels as its `WIDTH`
+largest shares, 3 bytes each. A share's byte is the top of its float32: 16 steps to each doubling,
+from 2⁻¹⁶ to 1.
 """
 
 import numpy as np
@@ -16,31 +18,33 @@ from coterie.graph.kernels.blocks import Block
 WIDTH = 32
 SHARE = np.dtype([("dimension", np.uint16), ("level", np.uint8)])
 
+_TRACE = np.float32(1 / 64)
+"""What stays of a share that is no more than the graph's, so that no mix is empty."""
+
 _STEP_BITS = 19
 _LOWEST = (int(np.float32(1).view(np.int32)) >> _STEP_BITS) - 255
 _SHARES = ((np.arange(256, dtype=np.int32) + _LOWEST) << _STEP_BITS).view(np.float32)
 
 
 def narrow(rows: Ragged) -> Ragged:
-    """Rows of `CELL`s as mixes."""
-    parts = over_rows(lambda first, stop: _narrow(first, stop, *rows), rows.starts)
+    """Rows of `CELL`s, of any scale, as mixes."""
+    parts = over_rows(lambda first, stop: _narrow(first, stop, *rows, True), rows.starts)
     return Ragged.stack(parts)
 
 
-def blend(block: Block, mixes: Ragged, own: Ragged, own_part: float, k: int) -> Ragged:
+def blend(block: Block, mixes: Ragged, own: Ragged, own_part: float, sizes: Ints) -> Ragged:
     """Mixes made of `own_part` of each user's `own` mix and, for the rest, their neighbours'."""
 
     def blend_range(first: int, stop: int) -> tuple[Ints, Array]:
-        rows = _average(block, first, stop, mixes, own, own_part, np.ones(k, np.float32), WIDTH)
-        return _narrow(0, stop - first, *rows)
+        rows = _average(block, first, stop, mixes, own, own_part, sizes, WIDTH, False)
+        return _narrow(0, stop - first, *rows, False)
 
     return Ragged.stack(over_rows(blend_range, block.starts))
 
 
 def lifts(block: Block, first: int, stop: int, mixes: Ragged, sizes: Ints, width: int) -> Ragged:
-    """Up to `width` `CELL`s of the neighbours' mean share over the dimension's share of edges."""
-    scales = (sizes.sum() / np.maximum(sizes, 1)).astype(np.float32)
-    return _average(block, first, stop, mixes, mixes, 0.0, scales, width)
+    """Up to `width` `CELL`s: a dimension's share of the neighbours' mixes, over that of edges."""
+    return _average(block, first, stop, mixes, mixes, 0.0, sizes, width, True)
 
 
 def _average(
@@ -50,14 +54,16 @@ def _average(
     mixes: Ragged,
     own: Ragged,
     own_part: float,
-    scales: Floats,
+    sizes: Ints,
     width: int,
+    as_lifts: bool,
 ) -> Ragged:
+    usual = (np.maximum(sizes, 1) / sizes.sum()).astype(np.float32)
     mixes.cells.flags.writeable = own.cells.flags.writeable = False
     starts = block.starts[first : stop + 1]
     own_starts = own.starts[first : stop + 1]
     ties = starts, block.neighbours, block.weights
-    return Ragged(*_gather(*ties, *mixes, own_starts, own.cells, own_part, scales, width))
+    return Ragged(*_gather(*ties, *mixes, own_starts, own.cells, own_part, usual, width, as_lifts))
 
 
 @kernel
@@ -70,14 +76,15 @@ def _gather(
     own_starts: Ints,
     own: Array,
     own_part: float,
-    scales: Floats,
+    usual: Floats,
     width: int,
+    as_lifts: bool,
 ) -> tuple[Ints, Array]:
-    users, k, last = len(starts) - 1, len(scales), len(neighbours) - 1
+    users, k, last = len(starts) - 1, len(usual), len(neighbours) - 1
     room = min(users * width, (starts[-1] - starts[0] + users) * WIDTH)
     ends, cells = np.zeros(users + 1, np.int64), np.empty(room, CELL)
     sums, seen = np.zeros(k, np.float32), np.empty(k + 1, np.uint16)
-    values = np.empty(k, np.float32)
+    values, expected = np.empty(k, np.float32), np.empty(k, np.float32)
     for user in range(users):
         count, degree = np.uint64(0), np.float64(0)
         for entry in range(starts[user], starts[user + 1]):
@@ -96,11 +103,15 @@ def _gather(
                 seen[count] = share["dimension"]
                 count += np.uint64(sums[share["dimension"]] == 0)
                 sums[share["dimension"]] += weight * _SHARES[share["level"]]
-        mean = np.float32((1 - own_part) / degree)
+        mean, total = np.float32((1 - own_part) / degree), np.float32(0)
         for at in range(count):
             dimension = seen[at]
-            values[at] = sums[dimension] * scales[dimension] * mean
+            values[at], expected[at] = sums[dimension] * mean, usual[dimension]
+            total += values[at]
             sums[dimension] = 0
+        for at in range(count):
+            value, chance = values[at], expected[at] * total
+            values[at] = value / chance if as_lifts else max(value - chance, value * _TRACE)
         kept = _largest(seen[:count], values[:count], width, cells[ends[user] :])
         ends[user + 1] = ends[user] + kept
     return ends, cells[: ends[-1]]
@@ -139,21 +150,22 @@ def _largest(dimensions: Ints, values: Floats, width: int, out: Array) -> int:
 
 
 @kernel
-def _narrow(first: int, stop: int, starts: Ints, cells: Array) -> tuple[Ints, Array]:
+def _narrow(
+    first: int, stop: int, starts: Ints, cells: Array, rescales: bool
+) -> tuple[Ints, Array]:
     lengths = np.empty(stop - first, np.int32)
     shares = np.empty(starts[stop] - starts[first], SHARE)
     kept = np.empty(WIDTH, CELL)
     filled = 0
     for user in range(first, stop):
         row = cells[starts[user] : starts[user + 1]]
-        count = _largest(row["dimension"], row["value"].copy(), WIDTH, kept)
-        total = np.float32(0)
-        for cell in kept[:count]:
-            total += cell["value"]
+        values = row["value"].copy()
+        count = _largest(row["dimension"], values, WIDTH, kept)
+        total = values.sum() if rescales else np.float32(1)
         for cell in kept[:count]:
             bits = np.float32(cell["value"] / total).view(np.int32) + (1 << _STEP_BITS - 1)
             shares[filled]["dimension"] = cell["dimension"]
-            shares[filled]["level"] = max((bits >> _STEP_BITS) - _LOWEST, 0)
+            shares[filled]["level"] = min(max((bits >> _STEP_BITS) - _LOWEST, 0), 255)
             filled += 1
         lengths[user - first] = count
     return lengths, shares[:filled]

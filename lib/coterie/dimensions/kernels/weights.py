@@ -36,7 +36,7 @@ def propagated(
     nominated = whole(exchange.round(_send_shares)["landmarks"]["rows"]["user_id"])
     chosen = nominated if chosen is None else chosen
     for own_part in OWN_PARTS:
-        exchange.round(partial(_blend, own_part=own_part, k=nodes.k))
+        exchange.round(partial(_blend, own_part=own_part, volumes=volumes))
     keys = landmarks.keys_of(chosen)
     step = partial(weigh_lifts, volumes=volumes, nodes=nodes, width=width, chosen=keys)
     return exchange.round(step) | {"landmarks": chosen}
@@ -55,9 +55,9 @@ def shares_of(kept: pa.Array) -> pa.Array:
     return propagation.narrow(writable).to_binary()
 
 
-def blended(block: Block, inbox: Inbox, own_part: float, k: int) -> pa.Array:
+def blended(block: Block, inbox: Inbox, own_part: float, volumes: Ints) -> pa.Array:
     mixes, own = Ragged.from_binary(inbox.rows, SHARE), Ragged.from_binary(inbox.kept, SHARE)
-    return propagation.blend(block, mixes, own, own_part, k).to_binary()
+    return propagation.blend(block, mixes, own, own_part, volumes).to_binary()
 
 
 def weigh_lifts(
@@ -76,8 +76,8 @@ def _send_shares(block: Block, inbox: Inbox) -> Outcome:
     return Outcome(rows=rows, kept=rows, totals={"landmarks": landmarks.nominate(block)})
 
 
-def _blend(block: Block, inbox: Inbox, own_part: float, k: int) -> Outcome:
-    return Outcome(rows=blended(block, inbox, own_part, k), kept=inbox.kept)
+def _blend(block: Block, inbox: Inbox, own_part: float, volumes: Ints) -> Outcome:
+    return Outcome(rows=blended(block, inbox, own_part, volumes), kept=inbox.kept)
 
 
 def _weigh_memberships(block: Block, inbox: Inbox, scales: Floats, nodes: Nodes) -> Outcome:

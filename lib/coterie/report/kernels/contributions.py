@@ -28,7 +28,7 @@ class Terms(NamedTuple):
 def of_profile(
     model: Model, profile: pa.Table, names: dict[int, str], landmarks: pa.Array
 ) -> Terms:
-    row, k = model.layout.matrix(profile), model.layout.k
+    k = model.layout.k
 
     def name(column: int) -> str:
         if column < 2:
@@ -38,8 +38,8 @@ def of_profile(
         landmark = landmarks[column - 2 - k].as_py()
         return "edge to a forgotten user" if landmark is None else f"closeness to {landmark}"
 
-    values = row.data[:, None].astype(np.float64) * model.linear.weights[row.indices]
-    return Terms([name(column) for column in row.indices.tolist()], values)
+    columns, values = model.layout.terms(profile, model.linear.weights)
+    return Terms([name(column) for column in columns.tolist()], values)
 
 
 def of_sources(model: FusedModel, row: pa.Table) -> Terms:
