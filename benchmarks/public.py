@@ -17,6 +17,11 @@ from coterie.evaluate.kernels.splits import Trial
 from coterie.graph.kernels.rounds import MemoryExchange
 
 
+def layout_of(space: Space, profiles: pa.Table, labels: int) -> Layout:
+    located = spectrum.locate(profiles, space.landmarks) if spectrum.suits(space) else {}
+    return Layout.of(space, labels, **located)
+
+
 class Fitted(NamedTuple):
     space: Space
     edges: pa.Table
@@ -24,9 +29,7 @@ class Fitted(NamedTuple):
     labels: list[str]
 
     def layout(self) -> Layout:
-        is_located = spectrum.suits(self.space)
-        located = spectrum.locate(self.profiles, self.space.landmarks) if is_located else {}
-        return Layout.of(self.space, len(self.labels), **located)
+        return layout_of(self.space, self.profiles, len(self.labels))
 
     def measure(self, method: str, share: float, splits: int, **more: Any) -> dict[str, float]:
         """`evaluate`'s overall measures, in percent."""

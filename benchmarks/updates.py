@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from public import layout_of
 from running import run_parts
 
 from coterie.classify.kernels.calibration import f1_scores, top_by_true_count
 from coterie.classify.kernels.examples import Examples
-from coterie.classify.kernels.features import Layout
 from coterie.classify.kernels.linear import fit_svm
 from coterie.dimensions.kernels.folding import fold_in, resized
 from coterie.dimensions.kernels.program import Recipe, find_dimensions
@@ -79,7 +79,7 @@ def updated(state: State, added: pd.DataFrame) -> State:
 
 
 def scorer(state: State, truth: pd.DataFrame, trained: pd.Index):
-    layout = Layout.of(state.space, truth.shape[1])
+    layout = layout_of(state.space, state.profiles, truth.shape[1])
 
     def rows(state: State, users: pd.Index):
         places = pd.Index(state.profiles["user_id"].to_numpy()).get_indexer(users)

@@ -25,9 +25,6 @@ from coterie.graph.kernels.rounds import Exchange, Inbox, Outcome
 PASSES = 3
 """These reach users whose neighbours are all new."""
 
-OWN_PART = 1 / 3
-"""With this, blending stored mixes again and again keeps their mean number of hops."""
-
 
 def fold_in(exchange: Exchange, space: Space, recipe: Recipe, elsewhere: Ints) -> Parcel:
     """Fill "edges", and the touched users' "profiles". `elsewhere` counts the other edges."""
@@ -44,8 +41,8 @@ def fold_in(exchange: Exchange, space: Space, recipe: Recipe, elsewhere: Ints) -
     closed = exchange.round(partial(_close, assign=assign, nodes=nodes, otherwise=largest))
     sizes, chosen = elsewhere + closed["sizes"], landmarks.keys_of(space.landmarks)
     exchange.round(_send_mixes)
-    for _ in range(PASSES):
-        exchange.round(partial(_blend, sizes=sizes))
+    for own_part in weights.OWN_PARTS:
+        exchange.round(partial(_blend, own_part=own_part, sizes=sizes))
     step = partial(_weigh, sizes=sizes, width=recipe.weights_per_user, chosen=chosen)
     return exchange.round(step) | {"sizes": sizes, "unplaced_edges": closed["unplaced_ends"] // 2}
 
@@ -105,8 +102,8 @@ def _send_mixes(block: Block, inbox: Inbox) -> Outcome:
     return Outcome(rows=_or_stored(block, shares, "mix"), kept=shares, block=thinned)
 
 
-def _blend(block: Block, inbox: Inbox, sizes: Ints) -> Outcome:
-    fresh = weights.blended(block, inbox, OWN_PART, sizes)
+def _blend(block: Block, inbox: Inbox, own_part: float, sizes: Ints) -> Outcome:
+    fresh = weights.blended(block, inbox, own_part, sizes)
     return Outcome(rows=pc.if_else(_touched(block), fresh, inbox.rows[block.own]), kept=inbox.kept)
 
 

@@ -23,6 +23,7 @@ OWN_PARTS = (1 / 2, 1 / 3, 1 / 7)
 """With F the users' shares and P = D⁻¹A, these blends and a last hop give ½PF + P²F + P³F + P⁴F."""
 
 FIXED_POINT = 2.0**16
+_CHANCE_POWER = 1.3
 
 
 def propagated(
@@ -66,7 +67,8 @@ def weigh_lifts(
     mixes, width = Ragged.from_binary(inbox.rows, SHARE), max(width // nodes.sides, 1)
 
     def weigh(first: int, stop: int) -> Ragged:
-        return Ragged(*_log_lifts(*propagation.lifts(block, first, stop, mixes, volumes, width)))
+        lifts = propagation.lifts(block, first, stop, mixes, volumes, width)
+        return Ragged(*_log_lifts(*lifts, width))
 
     return _profiles(block, nodes, over_rows(weigh, block.starts), chosen, inbox.rows[block.own])
 
@@ -115,18 +117,23 @@ def _profiles(
 
 
 @kernel
-def _log_lifts(starts: Ints, cells: Array) -> tuple[Ints, Array]:
-    """Each row's positive logs at unit length, written over the lifts.
+def _log_lifts(starts: Ints, cells: Array, width: int) -> tuple[Ints, Array]:
+    """Each row's logs of its lifts over a floor, at unit length, written over the lifts.
 
-    Where no lift reaches 2, they are measured from half the largest, so that no row is empty.
+    The floor is 1. But with many dimensions and few edges, any neighbour's share is a large lift,
+    so a full row's least lift shows what chance gives, and the floor is just above that. It never
+    passes half the largest lift, so that no row is empty.
     """
     ends = np.zeros(len(starts), np.int64)
     filled = 0
     for user in range(len(starts) - 1):
-        floor, squares = np.float32(0), np.float32(0)
-        for cell in cells[starts[user] : starts[user + 1]]:
-            floor = max(floor, min(cell["value"] / np.float32(2), np.float32(1)))
-        for cell in cells[starts[user] : starts[user + 1]]:
+        row, squares = cells[starts[user] : starts[user + 1]], np.float32(0)
+        least, largest = np.float32(np.inf), np.float32(0)
+        for cell in row:
+            least, largest = min(least, cell["value"]), max(largest, cell["value"])
+        chance = max(least**_CHANCE_POWER, 1) if len(row) == width else 1
+        floor = np.float32(min(chance, largest / 2))
+        for cell in row:
             if cell["value"] / floor > 1:
                 weight = np.log(cell["value"] / floor)
                 cells[filled]["dimension"], cells[filled]["value"] = cell["dimension"], weight
