@@ -11,14 +11,15 @@ from pyarrow import parquet
 from running import run_parts
 from sklearn.preprocessing import normalize
 
+from coterie import get_session
 from coterie.classify.kernels.examples import read_examples
 from coterie.classify.kernels.features import Layout
 from coterie.classify.kernels.linear import fit_audience
-from coterie.dimensions.kernels.profiles import cells_of
 from coterie.evaluate.kernels.methods import linear, with_constant
 from coterie.evaluate.kernels.metrics import average_precision
 from coterie.evaluate.kernels.relational import adjacency_of
 from coterie.evaluate.kernels.splits import Trial, compare_methods
+from coterie.graph.generator import PlantedGraph
 
 GRAPHS = [
     "blogcatalog",
@@ -28,6 +29,7 @@ GRAPHS = [
     "email_eu_core",
     "twitch_es",
 ]
+MEASURES = ("micro_f1", "macro_f1", "calibration_error")
 SEEDS, LEAST_MEMBERS, DAMPING = 30, 150, 0.95
 
 
@@ -35,22 +37,11 @@ def show(title: str, values: dict[str, float]) -> None:
     print(f"{title:32}", "  ".join(f"{name} {value:.2f}" for name, value in values.items()))
 
 
-def defaults(data: Path) -> None:
-    for share in (0.1, 0.5):
-        found = []
-        for name in GRAPHS:
-            fitted = fit(data / name)
-            found.append(fitted.measure("coterie", share, 5))
-            widest = cells_of(fitted.profiles["weights"]).lengths.max()
-            show(f"{name} {share:.0%}", found[-1] | {"most_weights": widest})
-        show("mean", {name: np.mean([each[name] for each in found]) for name in found[0]})
-
-
-def peers(data: Path) -> None:
+def race(folders: list[Path]) -> None:
     """Every embedding under Coterie's SVM, with the same splits and the same choice of penalty."""
     found = {}
-    for name in GRAPHS:
-        fitted = fit(data / name)
+    for folder in folders:
+        fitted = fit(folder)
         labelled = fitted.profiles.filter(fitted.profiles["labels"].is_valid())
         rows, examples = read_examples(labelled, fitted.labels)
         layout = fitted.layout()
@@ -64,15 +55,29 @@ def peers(data: Path) -> None:
                 users, vectors = peer(Path(file.name))
                 places = pd.Index(users).get_indexer(rows["user_id"].to_numpy())
                 features[peer.__name__] = with_constant(normalize(vectors)[places])
-        trial = Trial(fitted.labels, False, (0.1, 0.5), 5, 0, None, 0)
+        trial = Trial(fitted.labels, False, (0.1, 0.5), 5 if len(rows) > 2000 else 20, 0, None, 0)
         methods = {method: linear(matrix, trial) for method, matrix in features.items()}
         table = compare_methods(methods, rows, examples, trial).to_pandas()
-        overall = table[table.metric.isin(["micro_f1", "macro_f1"])]
-        found[name] = overall.set_index(["train_share", "metric", "method"])["mean"]
+        overall = table[table.metric.isin(MEASURES) & table.label.isna()]
+        found[folder.name] = overall.set_index(["train_share", "metric", "method"])["mean"]
     figures = 100 * pd.DataFrame(found)
     best = figures.drop(["coterie", "dimensions alone"], level="method").groupby(level=[0, 1]).max()
-    for part in (figures.sort_index(), best):
-        print(part.assign(mean=part.mean(axis=1)).round(1).to_string())
+    for part in (figures.sort_index(), best.drop("calibration_error", level="metric")):
+        print(part.assign(mean=part.mean(axis=1)).round(1).to_string(), flush=True)
+
+
+def peers(data: Path) -> None:
+    race([data / name for name in GRAPHS])
+
+
+def others(data: Path) -> None:
+    """Three follow graphs, and a generated one."""
+    spark, graph = get_session(), PlantedGraph(15_000, 10, 30, 10, 0.35, seed=11)
+    with tempfile.TemporaryDirectory() as work:
+        (generated := Path(work, "generated")).mkdir()
+        for name, rows in (("edges", graph.edges(spark)), ("labels", graph.truth(spark))):
+            rows.toPandas().to_csv(generated / f"{name}.csv", index=False)
+        race([*(data / name for name in ("olympics", "politicsuk", "congress")), generated])
 
 
 def paper(data: Path) -> None:
@@ -120,4 +125,4 @@ def audiences(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(defaults, peers, paper, audiences, hubs)
+    run_parts(peers, others, paper, audiences, hubs)

@@ -3,7 +3,6 @@
 DATA holds ego_facebook and ego_twitter, each with edges, tags and circles as Parquet.
 """
 
-import multiprocessing
 import random
 import sys
 import tempfile
@@ -11,11 +10,11 @@ import time
 from functools import cache, partial
 from pathlib import Path
 
-import igraph
+import job_peers
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from running import run_parts
+from running import run_parts, seconds
 from watch import watch
 
 import coterie
@@ -52,28 +51,14 @@ def tables_of(folder: Path) -> dict[str, pa.Table]:
     }
 
 
-def follow_graph(file: Path) -> tuple[igraph.Graph, igraph.Graph, pd.Index]:
-    edges = pd.read_parquet(file)
-    ends, users = pd.factorize(np.concatenate([edges.src, edges.dst]))
-    follows = igraph.Graph(len(users), ends.reshape(2, -1).T, directed=True).simplify()
-    return follows, follows.as_undirected(), pd.Index(users)
-
-
-def leiden(follows: igraph.Graph, links: igraph.Graph, ego: int) -> list[np.ndarray]:
-    friends = np.sort(follows.successors(ego))
-    if len(friends) < 5:
-        return []
-    found = links.induced_subgraph(friends.tolist(), "create_from_scratch")
-    return [friends[part] for part in found.community_leiden("modularity") if len(part) >= 5]
-
-
 def leiden_f1(folder: Path) -> float:
-    follows, links, users = follow_graph(folder / "edges.parquet")
+    file = folder / "edges.parquet"
+    users = job_peers.follow_graph(file)[2]
     random.seed(0)
     scores = []
     for ego, rows in pd.read_parquet(folder / "circles.parquet").groupby("ego"):
         truth = [set(members) for _, members in rows.groupby("circle").member]
-        found = [set(users[part]) for part in leiden(follows, links, users.get_loc(ego))] or [set()]
+        found = [set(users[part]) for part in job_peers.leiden(file, users.get_loc(ego))] or [set()]
         f1 = np.array([[2 * len(a & b) / (len(a) + len(b)) for a in truth] for b in found])
         scores.append((f1.max(axis=0).mean() + f1.max(axis=1).mean()) / 2)
     return float(np.mean(scores))
@@ -103,17 +88,9 @@ def coefficients(data: Path) -> None:
     print(fitted, "as shipped" if fitted == tagger.SHIPPED else "NOT as shipped")
 
 
-def _peer_part(egos: range) -> int:
-    return sum(len(leiden(*_GRAPHS[:2], ego)) for ego in egos)
-
-
 def speed(data: Path) -> None:
-    global _GRAPHS
-    file, begun = data / "ego_twitter" / "edges.parquet", time.perf_counter()
-    _GRAPHS = follow_graph(file)
-    with multiprocessing.get_context("fork").Pool(2) as pool:
-        pool.map(_peer_part, [range(start, len(_GRAPHS[2]), 16) for start in range(16)])
-    peer = time.perf_counter() - begun
+    file = data / "ego_twitter" / "edges.parquet"
+    peer = seconds(job_peers.circles, file)
     print(f"igraph's Leiden in two processes: {peer:.1f} s")
 
     with tempfile.TemporaryDirectory() as work:
@@ -122,16 +99,14 @@ def speed(data: Path) -> None:
             "circles",
             f"--edges={file.resolve()}",
         ]
-        seconds = watch([*command, "--out=out"], Path(work)).seconds
-    print(
-        f"the command, from Spark's start to a Delta table: {seconds:.1f} s, {peer / seconds:.1f}x"
-    )
+        took = watch([*command, "--out=out"], Path(work)).seconds
+    print(f"the command, from Spark's start to a Delta table: {took:.1f} s, {peer / took:.1f}x")
     spark = coterie.get_session()
     for state in ("first", "second"):
         begun = time.perf_counter()
         coterie.CircleFinder().transform(spark.read.parquet(str(file))).count()
-        seconds = time.perf_counter() - begun
-        print(f"the API, {state} call in a session: {seconds:.1f} s, {peer / seconds:.1f}x")
+        took = time.perf_counter() - begun
+        print(f"the API, {state} call in a session: {took:.1f} s, {peer / took:.1f}x")
 
     for users in (80_000, 800_000):
         edges = PlantedGraph(users, 22, users // 60, noise=0.1).edges(spark).where("src != dst")

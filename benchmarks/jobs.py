@@ -1,115 +1,146 @@
-"""Every job from its start to its tables, on a small and a large generated input.
+"""Every job through each interface and beside its peer, on generated inputs.
 
-python benchmarks/jobs.py DATA [small large floor interfaces]
+python benchmarks/jobs.py USERS [--way spark-submit --way API --way peer] [JOB...]
 """
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from running import run_parts, seconds
+import click
+import pandas as pd
+from running import seconds
+from watch import watch
 
 import coterie
 from coterie.features.generator import Volunteers
 from coterie.graph.generator import PlantedGraph
-from coterie.spark import jars
 
 BIN, ROOT = Path(sys.executable).parent, Path(__file__).resolve().parents[1]
+WAYS = ("spark-submit", "API", "peer")
+PATIENCE = 4
+"""A peer is stopped once it has taken this many times as long as the command."""
+
+OPTIONS = {
+    "dimensions": "--edges=edges",
+    "classify": "--labels=labels",
+    "evaluate": "--labels=labels --methods=coterie",
+    "circles": "--edges=friends --out={out}-circles",
+    "tag": "--edges=friends --tags=tags --out={out}-circles",
+    "line-graph": "--edges=few_edges",
+    "features": "--config=volunteers.toml",
+    "fuse": "--config=volunteers.toml",
+    "update": "--add=added",
+    "report": "",
+    "explain": "{user}",
+}
+WITHOUT_PEER = ("update", "report", "explain")
 
 
-def timed(command: list, folder: str) -> float:
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    environment = os.environ | {
-        "PATH": f"{BIN}:{os.environ['PATH']}",
-        "SPARK_LOCAL_IP": "127.0.0.1",
-    }
-    return seconds(
-        lambda: subprocess.run(command, cwd=folder, check=True, env=environment, **quiet)
-    )
-
-
-def every_job(users: int) -> None:
-    spark, graph = coterie.get_session(), PlantedGraph(users, 20, users // 100, noise=0.15, seed=7)
+def generate(users: int, work: Path) -> dict:
+    """Write the inputs, and return them as read from there."""
+    spark, graph = coterie.get_session(), PlantedGraph(users, 20, users // 500, seed=7)
+    friendly = PlantedGraph(users, 20, users // 40, noise=0.1, seed=7)
     tables = {
         "edges": graph.edges(spark),
-        "labels": graph.truth(spark, 0.05),
-        "tags": graph.tags(spark),
-        "added": PlantedGraph(users, 20, users // 100, seed=8).edges(spark).limit(users // 50),
+        "labels": graph.truth(spark, 0.1),
+        "added": PlantedGraph(users, 20, users // 500, seed=8).edges(spark).limit(users // 50),
+        "friends": friendly.edges(spark),
+        "tags": friendly.tags(spark),
+        "few_edges": PlantedGraph(users // 10, 10, seed=7).edges(spark),
     }
-    networks = Volunteers(users // 10, seed=7).tables(spark)
-    with tempfile.TemporaryDirectory() as work:
-        for name, rows in (tables | {f"volunteers/{n}": r for n, r in networks.items()}).items():
-            rows.write.parquet(f"{work}/{name}")
-        Path(work, "v.toml").write_text((ROOT / "conf" / "volunteers.toml").read_text())
-        edges, posts, user = 20 * users, 32 * users // 10, tables["labels"].first()[0]
-        jobs = {
-            "dimensions --edges=edges --out=out": (edges, "edges"),
-            "classify --labels=labels --out=out": (users, "users"),
-            "evaluate --labels=labels --out=out --methods=coterie": (users // 20, "labelled"),
-            "circles --edges=edges --undirected --out=out": (users, "egos"),
-            "tag --edges=edges --tags=tags --undirected --out=out": (users, "egos"),
-            "line-graph --edges=edges --hub-pairs=50 --out=lines": (50 * users, "pairs"),
-            "update --add=added --out=out": (users // 50, "changes"),
-            "report --out=out": (edges, "edges"),
-            f"explain {user} --out=out": (1, "users"),
-            "features --config=v.toml": (posts, "posts"),
-            "fuse --config=v.toml": (users // 10, "people"),
-        }
-        for words, (size, unit) in jobs.items():
-            took = timed([BIN / "coterie", *words.split()], work)
-            print(
-                f"{words.split()[0]}: {size:,} {unit}, {took:.0f} s, {size / took:,.0f}/s",
-                flush=True,
-            )
+    tables |= {
+        f"volunteers/{n}": r for n, r in Volunteers(users // 10, seed=7).tables(spark).items()
+    }
+    for name, rows in tables.items():
+        rows.write.parquet(str(work / name))
+    return {name: spark.read.parquet(str(work / name)) for name in tables}
 
 
-def small(_: Path) -> None:
-    every_job(5000)
+def calls(given: dict) -> dict:
+    """The API's counterparts, in order. Each ends by computing every row of its result."""
+    made, networks = {}, {}
+    for name, rows in given.items():
+        if found := re.fullmatch(r"volunteers/(\w+)_(\w+)", name):
+            networks.setdefault(found[1], {})[found[2]] = rows
+
+    def dimensions():
+        made["dimensions"] = coterie.SocialDimensions().fit(given["edges"])
+        return made["dimensions"].user_dimensions
+
+    def classify():
+        model = coterie.LabelClassifier(made["dimensions"]).fit(given["labels"])
+        return model.transform(given["tags"])
+
+    def circles():
+        return made.setdefault("circles", coterie.CircleFinder().transform(given["friends"]))
+
+    def tag():
+        tagger = coterie.CircleTagger().using(given["friends"], given["tags"])
+        return tagger.fit(made["circles"]).transform(made["circles"])
+
+    def features():
+        model = coterie.SourceFeatures().using(given["volunteers/accounts"]).fit(networks)
+        return made.setdefault("features", model.transform(networks))
+
+    def fuse():
+        fusion = coterie.SourceFusion().using(made["features"])
+        return fusion.fit(given["volunteers/labels"]).transform(made["features"])
+
+    steps = {step.__name__: step for step in (dimensions, classify, circles, tag, features, fuse)}
+    return steps | {"line-graph": lambda: coterie.line_graph(given["few_edges"]).edges}
 
 
-def large(_: Path) -> None:
-    every_job(250_000)
-
-
-def floor(data: Path) -> None:
-    """`run` on blogcatalog, in turns with a script that only copies its edges to Delta."""
-    edges, labels = (data / "blogcatalog" / f"{name}.csv" for name in ("edges", "labels"))
-    for _ in range(3):
-        with tempfile.TemporaryDirectory() as work:
-            bare = timed([sys.executable, ROOT / "benchmarks" / "bare.py", edges, "bare"], work)
-            ours = timed(
-                [BIN / "coterie", "run", f"--edges={edges}", f"--labels={labels}", "--out=o"], work
-            )
-        print(f"bare {bare:.1f} s, run {ours:.1f} s: {ours / bare:.2f}x", flush=True)
-
-
-def interfaces(data: Path) -> None:
-    """The same run through spark-submit, and through the API in a session that is up."""
-    edges, labels = (data / "blogcatalog" / f"{name}.csv" for name in ("edges", "labels"))
-    with tempfile.TemporaryDirectory() as work:
-        submit = [
-            BIN / "spark-submit",
-            "--jars",
-            ",".join(map(str, jars.locate())),
-            ROOT / "jobs" / "run.py",
-        ]
-        took = timed([*submit, f"--edges={edges}", f"--labels={labels}", "--out=o"], work)
-    print(f"spark-submit: {took:.1f} s")
-    spark = coterie.get_session()
-    edges, labels = (spark.read.csv(str(file), header=True) for file in (edges, labels))
-    for state in ("first", "second"):
-        took = seconds(
-            lambda: (
-                coterie.LabelClassifier(coterie.SocialDimensions().fit(edges))
-                .fit(labels)
-                .transform(labels)
-                .count()
-            )
+def launch(command: list, folder: Path, patience: float = float("inf")) -> float:
+    """Seconds, which are negative if it was stopped."""
+    own = {"PATH": f"{BIN}:{os.environ['PATH']}", "SPARK_LOCAL_IP": "127.0.0.1"}
+    with tempfile.TemporaryFile("w+") as log:
+        cost = watch(
+            command, folder, patience, env=os.environ | own, stdout=log, stderr=subprocess.STDOUT
         )
-        print(f"the API, {state} call: {took:.1f} s")
+        log.seek(0)
+        assert cost.ending != "failed", log.read()
+    return cost.seconds if cost.ending == "finished" else -cost.seconds
+
+
+@click.command(help=__doc__)
+@click.argument("users", type=int)
+@click.argument("jobs", nargs=-1)
+@click.option("--way", "ways", multiple=True, default=WAYS, type=click.Choice(WAYS))
+@click.option("--keep", type=Path, help="A new folder to work in, which is left behind.")
+def main(users: int, jobs: tuple[str, ...], ways: tuple[str, ...], keep: Path | None) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        work = (keep or Path(name)).resolve()
+        given = generate(users, work)
+        print(pd.Series({name: rows.count() for name, rows in given.items()}).to_string())
+        shutil.copy(ROOT / "conf" / "volunteers.toml", work)
+        steps, user = calls(given), given["labels"].first()[0]
+        for job in jobs or OPTIONS:
+            line, took = "--out={out} " + OPTIONS[job], {}
+            words = line.format(user=user, out="out").split()
+            took["command"] = launch([BIN / "coterie", job, *words], work)
+            if "spark-submit" in ways:
+                words = line.format(user=user, out="submitted").split()
+                script = [
+                    "--properties-file",
+                    ROOT / "conf/spark.properties",
+                    ROOT / f"jobs/{job}.py",
+                ]
+                took["spark-submit"] = launch([BIN / "spark-submit", *script, *words], work)
+            if "API" in ways and job in steps:
+                took["API"] = seconds(
+                    lambda step: step().write.save(None, "noop", "append"), steps[job]
+                )
+            if "peer" in ways and job not in WITHOUT_PEER:
+                peer = [sys.executable, ROOT / "benchmarks" / "job_peers.py", job]
+                took["peer"] = launch(peer, work, PATIENCE * took["command"])
+            shown = (f"{way} {'over ' * (s < 0)}{abs(s):.1f} s" for way, s in took.items())
+            print(f"{job}:", ", ".join(shown), flush=True)
 
 
 if __name__ == "__main__":
-    run_parts(small, large, floor, interfaces)
+    main()

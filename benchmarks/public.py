@@ -1,4 +1,4 @@
-"""Public labelled graphs, as `<data>/<name>/edges.csv` and `labels.csv`, run without Spark."""
+"""Public labelled graphs, as folders of CSV files, run without Spark."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,13 +40,18 @@ class Fitted(NamedTuple):
 
 
 def fit(folder: Path, **recipe: Any) -> Fitted:
-    edges = csv.read_csv(folder / "edges.csv").select(["src", "dst"])
+    file = next(file for name in ("edges", "follows") for file in folder.glob(f"{name}.csv"))
+    edges = csv.read_csv(file).select(["src", "dst"])
     edges = edges.filter(pc.field("src") != pc.field("dst"))
     exchange = MemoryExchange({"edges": edges})
     space = Space(**find_dimensions(exchange, Recipe(**recipe)))
     profiles = pa.concat_tables(exchange.tables["profiles"])
     as_text = csv.ConvertOptions(column_types={"label": pa.string()})
     given = csv.read_csv(folder / "labels.csv", convert_options=as_text)
+    if (folder / "accounts.csv").exists():
+        accounts = csv.read_csv(folder / "accounts.csv").filter(pc.field("network") == "graph")
+        given = given.join(accounts, "user_id", join_type="inner")
+        given = pa.table({"user_id": given["account_id"].cast("int64"), "label": given["label"]})
     lists = given.group_by("user_id").aggregate([("label", "list")])
     labels = lists["label_list"].take(pc.index_in(profiles["user_id"], lists["user_id"]))
     profiles = profiles.append_column("labels", labels)

@@ -1,4 +1,4 @@
-# docker build --file deploy/Dockerfile --tag coterie:0.2.0 .
+# docker build --file deploy/Dockerfile --tag coterie:0.3.0 .
 FROM python:3.11-slim-bookworm
 
 RUN apt-get update \

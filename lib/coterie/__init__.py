@@ -5,7 +5,7 @@ from typing import Any
 
 from coterie.errors import CoterieError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Executors import this package for its kernels, and must not pay for importing pyspark.ml.
 _HOMES = {

@@ -36,7 +36,7 @@ _ONLY_FOR_WRITING = ("scratch", "schema_name", "replace")
 _TYPICAL = ("demo", "run", "dimensions", "circles", "fuse")
 """These load the classes that most jobs need."""
 
-_BRIEF_BYTES = 40 << 20
+_BRIEF_BYTES = 128 << 20
 """A run on less input than this ends before the JVM's optimising compiler would pay off."""
 
 

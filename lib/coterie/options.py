@@ -1,5 +1,6 @@
 """What each job takes: the stages' settings, and where to read and write."""
 
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -54,8 +55,14 @@ class Job(Preset):
         names += [path for tables in given.get("networks", {}).values() for path in tables.values()]
         if "user" in given:
             return []
-        names += [self.out] if "forget" in given else []
-        return [name for name in names if isinstance(name, str)] or [given.get("home") or self.out]
+        inputs, home = (
+            [name for name in names if isinstance(name, str)],
+            given.get("home") or self.out,
+        )
+        if inputs and "forget" not in given:
+            return inputs
+        stored = [f"{home}/{table}" for table in ("edge_dimensions", "source_features")]
+        return inputs + ([table for table in stored if Path(table).exists()] or [home])
 
     @model_validator(mode="after")
     def _has_its_inputs(self) -> Self:

@@ -5,6 +5,7 @@ from pandas.testing import assert_frame_equal
 
 import coterie
 from coterie.fusion import stage
+from coterie.fusion.accounts import Accounts
 from warehouses import accuracy, fail, last_counts, read, succeed, write_rows
 
 USERS = np.arange(600)
@@ -92,6 +93,16 @@ def test_accounts_join_edges_to_dimensions_for_an_audience(published, edges_file
     assert last_counts(tmp_path / "out")["users_in_sources"] == 500 + 2 * 100
     write_rows(accounts, "user_id,network,account_id", [*people, ("q", "graph", 7)])
     assert "graph account '7' is claimed by both 'p7' and 'q'" in fail("fuse", **options)
+
+
+@pytest.mark.parametrize("kind", ["user", "Person", None])
+def test_accounts_map_the_users_of_a_graph_whatever_their_kind_is_called(spark, kind):
+    known = spark.createDataFrame([("ann", "1"), ("bob", "2")], "user_id string, account_id string")
+    accounts = Accounts(known.selectExpr("*", "'web' AS network"), ["web"], "accounts", True)
+    edges = [(1, 2, kind, kind), (3, 1, kind, "video")]
+    rows = spark.createDataFrame(edges, "src long, dst long, src_type string, dst_type string")
+    mapped = accounts.people(rows, "web", "edges", "src", "dst").select("src", "dst").collect()
+    assert set(map(tuple, mapped)) == {("ann", "bob"), ("web:3", "1")}
 
 
 def test_evaluate_compares_sources(files, labels_file, tmp_path):

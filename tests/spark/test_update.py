@@ -132,7 +132,7 @@ def stored(spark, tmp_path):
     return unpacked
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_every_stored_format_opens_whole(spark, stored, tmp_path, version):
     out = stored(version)
     before = read(out, "predictions")

@@ -80,9 +80,6 @@ class SocialDimensionsModel(Model, Configured[Clustering]):
         self._home, self._fitted = folder, Fit.load(folder)
         self.counts = (folder / "counts.json").read_json()
 
-    def _reads_from(self, folder: Place) -> bool:
-        return folder.holds(self._home)
-
 
 class SocialDimensions(Estimator[SocialDimensionsModel], Configured[Clustering]):
     """Fits on a DataFrame of src and dst, or on a GraphFrame."""

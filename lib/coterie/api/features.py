@@ -57,7 +57,6 @@ class SourceFeaturesModel(_Featuring, Model):
     """`transform` takes networks, and gives the rows of `source_features`."""
 
     _fitted: Fitted
-    _home: Place | None = None
 
     @property
     def top_words(self) -> list[dict[str, Any]]:
@@ -74,9 +73,6 @@ class SourceFeaturesModel(_Featuring, Model):
 
     def _load_files(self, folder: Place) -> None:
         self._home, self._fitted = folder, Fitted.load(folder)
-
-    def _reads_from(self, folder: Place) -> bool:
-        return self._home is not None and folder.holds(self._home)
 
 
 class SourceFeatures(_Featuring, Estimator[SourceFeaturesModel]):

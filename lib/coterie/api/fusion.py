@@ -42,7 +42,6 @@ class SourceFusionModel(_Fusing, Model):
     """`transform` takes any of the sources, and gives the rows of `fused_predictions`."""
 
     _saved: Saved
-    _home: Place | None = None
     source_weights: DataFrame
 
     def using(self, accounts: DataFrame | None) -> Self:
@@ -61,9 +60,6 @@ class SourceFusionModel(_Fusing, Model):
     def _load_files(self, folder: Place) -> None:
         self._home, self._saved = folder, Saved.load(folder)
         self.source_weights = folder.spark.read.parquet((folder / "source_weights").pattern)
-
-    def _reads_from(self, folder: Place) -> bool:
-        return self._home is not None and folder.holds(self._home)
 
 
 class SourceFusion(_Fusing, Estimator[SourceFusionModel]):

@@ -22,6 +22,7 @@ class Configured(Params, MLWritable, DefaultParamsReadable[Any], Generic[S]):
     """Has one Param for each field of `_kind`, under the field's name."""
 
     _kind: ClassVar[type[Any]]
+    _home: Place | None = None  # the folder that its DataFrames read from
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
@@ -56,7 +57,7 @@ class Configured(Params, MLWritable, DefaultParamsReadable[Any], Generic[S]):
         """Read what `_save_files` stored."""
 
     def _reads_from(self, folder: Place) -> bool:
-        return False
+        return self._home is not None and folder.holds(self._home)
 
 
 class _Writer(DefaultParamsWriter):

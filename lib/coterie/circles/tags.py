@@ -38,12 +38,9 @@ def take_tags(rows: DataFrame, intake: Intake, naming_types: Sequence[str] | Non
         )
     kind = F.coalesce(F.col("tag_type").cast("string") if has_types else F.lit(None), F.lit(""))
     is_listed = text.bare(kind).isin([bare(name) for name in naming_types or PERSONAL_TYPES])
-    may_name, tag = is_listed if naming_types else ~is_listed, _spelt(rows, origin)
-    rows = rows.select(
-        ids.as_text(rows, "user_id", origin),
-        tag.alias("tag"),
-        _key(tag).bitwiseOR(may_name.cast("long")).alias("key"),
-    )
+    may_name = (is_listed if naming_types else ~is_listed).cast("long").alias("key")
+    rows = rows.select(ids.as_text(rows, "user_id", origin), _spelt(rows, origin), may_name)
+    rows = rows.withColumn("key", _key(F.col("tag")).bitwiseOR(F.col("key")))
     kept, tally = intake.keep(
         "tag", rows, ["user_id"], optional=["tag"], naming=F.bool_or(F.col("key") % 2 != 0)
     )
@@ -76,7 +73,9 @@ def take_circles(rows: DataFrame, intake: Intake, is_text: bool) -> DataFrame:
 def _spelt(rows: DataFrame, origin: str) -> Column:
     """Without closing sentence punctuation, unless that is all there is."""
     tag = text.tidy(rows, "tag", origin)
-    return F.regexp_replace(tag, r"(?<=[^.,;:!?…。，；：！？ ])[.,;:!?…。，；：！？ ]+$", "")
+    return F.regexp_replace(tag, r"(?<=[^.,;:!?…。，；：！？ ])[.,;:!?…。，；：！？ ]+$", "").alias(
+        "tag"
+    )
 
 
 def _key(tag: Column) -> Column:

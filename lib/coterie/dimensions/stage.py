@@ -1,6 +1,7 @@
 """From edges to social dimensions, as DataFrames."""
 
 import hashlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -79,6 +80,18 @@ class Fit(NamedTuple):
         return Fit(Dimensions.load(folder), edges, others)
 
 
+def save_fits(fits: Mapping[str, Fit], names: Iterable[str], folder: Place, stem: str) -> None:
+    """Each under the place of its name, since a name may be any text."""
+    for place, name in enumerate(names):
+        if name in fits:
+            fits[name].save(folder / f"{stem}-{place}")
+
+
+def load_fits(names: Iterable[str], folder: Place, stem: str) -> dict[str, Fit]:
+    homes = {name: folder / f"{stem}-{place}" for place, name in enumerate(names)}
+    return {name: Fit.load(home) for name, home in homes.items() if home.exists()}
+
+
 def fit_dimensions(
     edges: Edges,
     settings: Clustering,
@@ -111,10 +124,8 @@ def fit_dimensions(
 
     # A killed run left its rounds under this name, if it had the same input and settings.
     start = before and (before.space_id, before.objective, before.edges, before.changed_edges)
-    attempt = repr(
-        (edges.checksum, recipe, start, settings.hub_pairs, blocks, __version__)
-    ).encode()
-    name = f"dimensions-{hashlib.blake2b(attempt, digest_size=8).hexdigest()}"
+    attempt = repr((edges.checksum, recipe, start, settings.hub_pairs, blocks, __version__))
+    name = f"dimensions-{hashlib.blake2b(attempt.encode(), digest_size=8).hexdigest()}"
     if (scratch.folder / name).exists():
         journal.note("Resumed from the finished rounds of an interrupted run.")
     program = partial(find_dimensions, recipe=recipe, earlier=before)

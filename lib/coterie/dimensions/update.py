@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from coterie.arrays.ragged import Ragged, whole
 from coterie.dimensions.kernels.folding import by_dimension, fold_in, resized
@@ -23,6 +22,7 @@ from coterie.dimensions.stage import (
     with_earlier,
 )
 from coterie.graph.changes import Batch, follows_in, touching
+from coterie.graph.edges import ends_of
 from coterie.graph.runners import run_program
 from coterie.graph.sizing import choose_blocks
 from coterie.journal import Journal
@@ -47,30 +47,24 @@ def fold_changes(
     earlier: Fit, batch: Batch, size: int, settings: Clustering, scratch: Scratch, journal: Journal
 ) -> Folded:
     """Apply a batch of `size` effective changes. Only the touched users' edges are worked on."""
-    space, profiles, kind = earlier.found.space, earlier.found.profiles, earlier.found.id_type
+    space, profiles = earlier.found.space, earlier.found.profiles
+    k, kind = space.k, earlier.found.id_type.simpleString()
     touched = scratch.keep("touched", batch.ends())
     old_edges = scratch.keep("edges before", touching(earlier.edges, touched))
     old = scratch.keep("profiles before", ids.among(profiles, touched))
-    rows = scratch.keep(
-        "edges after", with_earlier(batch.applied_to(follows_in(old_edges)), old_edges)
-    )
+    rows = with_earlier(batch.applied_to(follows_in(old_edges)), old_edges)
+    rows = scratch.keep("edges after", rows)
 
     counted = old_edges.groupBy("dimension").count().toArrow()
-    elsewhere = by_dimension(space.dimensions, "edges", space.k) - by_dimension(
-        counted, "count", space.k
-    )
-    lost = summed(partial(count_members, k=space.k), old).get("members", 0)
-    members, users = (
-        by_dimension(space.dimensions, "users", space.k) - lost,
-        space.users - old.count(),
-    )
+    elsewhere = by_dimension(space.dimensions, "edges", k) - by_dimension(counted, "count", k)
+    lost = summed(partial(count_members, k=k), old).get("members", 0)
+    members, users = by_dimension(space.dimensions, "users", k) - lost, space.users - old.count()
 
     sizes, fresh, edges = elsewhere, old.limit(0), old_edges.limit(0)
     if count := rows.count():
-        ends = rows.select(F.explode(F.array("src", "dst")).alias("user_id"))
         # In a large batch nearly everyone is a neighbour, and rows for others are dropped unread.
         stored = profiles.select("user_id", "degree", "mix")
-        stored = stored if count > space.users else ids.among(stored, ends)
+        stored = stored if count > space.users else ids.among(stored, ends_of(rows))
         executor = executor_of(rows.sparkSession)
         blocks = settings.blocks or choose_blocks(
             min(2 * count, space.users + size), count, 32, executor
@@ -78,13 +72,8 @@ def fold_changes(
         program = partial(fold_in, space=space, recipe=recipe_of(settings), elsewhere=elsewhere)
         tables = {"edges": rows, "touched": touched, "stored": stored}
         results = run_program(program, tables, blocks, scratch.apart())
-        fresh = scratch.keep(
-            "profiles after", results.table("profiles", profile_schema(kind.simpleString()))
-        )
-        edges, sizes = (
-            results.table("edges", edge_schema(kind.simpleString())),
-            results.parcel["sizes"],
-        )
+        fresh = scratch.keep("profiles after", results.table("profiles", profile_schema(kind)))
+        edges, sizes = results.table("edges", edge_schema(kind)), results.parcel["sizes"]
         members, users = members + results.parcel["members"], users + results.parcel["users"]
         journal.counts |= {
             "refreshed_users": results.parcel["users"],

@@ -8,46 +8,14 @@ from pyspark.sql import functions as F
 from coterie.spark.luck import luck
 
 _CARING = [
-    "shelter",
-    "food",
-    "bank",
-    "mentor",
-    "donate",
-    "cleanup",
-    "charity",
-    "neighbours",
-    "fundraiser",
-    "tutoring",
-]
+    "shelter", "food", "bank", "mentor", "donate", "cleanup", "charity", "neighbours",
+    "fundraiser", "tutoring",
+]  # fmt: skip
 _OTHER = [
-    "football",
-    "match",
-    "goal",
-    "coffee",
-    "recipe",
-    "dinner",
-    "flight",
-    "beach",
-    "hotel",
-    "startup",
-    "code",
-    "launch",
-    "guitar",
-    "album",
-    "concert",
-    "movie",
-    "series",
-    "trailer",
-    "garden",
-    "puppy",
-    "weather",
-    "traffic",
-    "market",
-    "stocks",
-    "running",
-    "gym",
-    "novel",
-]
+    "football", "match", "goal", "coffee", "recipe", "dinner", "flight", "beach", "hotel",
+    "startup", "code", "launch", "guitar", "album", "concert", "movie", "series", "trailer",
+    "garden", "puppy", "weather", "traffic", "market", "stocks", "running", "gym", "novel",
+]  # fmt: skip
 
 
 class Volunteers(NamedTuple):

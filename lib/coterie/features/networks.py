@@ -1,6 +1,7 @@
 """Several networks' features as one table."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from coterie.tables import ids
 from coterie.tables.columns import bare
 from coterie.tables.intake import Intake, Source
 from coterie.tables.storage import Place
+
+_AT_ONCE = 3
 
 
 class Raw(NamedTuple):
@@ -37,14 +40,20 @@ def make_features(
         raise CoterieError(f"There is no file {dic}. Give the lexicon as a .dic file.")
     lexicon = parse_dic(dic.read_bytes(MOST_BYTES + 1), str(dic)) if dic else default_lexicon()
     _require_ignored(networks)
-    parts = []
-    for name, (tables, settings) in networks.items():
+
+    def describe(name: str) -> DataFrame:
+        tables, settings = networks[name]
         with intake.journal.stage(f"describing {name}"), intake.journal.part(name) as journal:
             own = intake._replace(journal=journal)
             network = take_network(name, tables, accounts, own, settings.ignore_columns or ())
             rows = Extraction(network, settings, lexicon, fitted, own.scratch, journal).rows()
-            parts.append(own.scratch.apart().keep("features", rows))
-    rows = reduce(DataFrame.union, parts)
+            return own.scratch.apart().keep("features", rows)
+
+    for name in networks:
+        fitted.learnt.setdefault(name, {})
+    # Much of a network's time goes to planning, or to one task, so they overlap well.
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        rows = reduce(DataFrame.union, pool.map(describe, networks))
     declared = (
         [accounts] if accounts else [s for raw in networks.values() for s in raw.tables.values()]
     )

@@ -12,6 +12,7 @@ from coterie.tables.columns import quoted
 
 _NUMBER = r"^[-+−]?[0-9][0-9.,' \u00a0\u202f]*([eE][-+]?[0-9]+)?\z"
 _MISSING = r"(?i)^(nan|n/?a|#n/a|null|\\N)\z"
+"""Unlike among numbers, "none" is an answer here."""
 
 
 def cells_of(profiles: DataFrame, columns: Sequence[str]) -> DataFrame:

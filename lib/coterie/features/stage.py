@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
+from threading import Lock
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -12,13 +13,13 @@ from pyspark.sql import functions as F
 
 from coterie.arrays.packing import Parcel
 from coterie.circles.stage import Material, make_circles
-from coterie.dimensions.stage import Fit, fit_dimensions
+from coterie.dimensions.stage import Fit, fit_dimensions, load_fits, save_fits
 from coterie.errors import CoterieError
 from coterie.features import categories, graph, profiles, texts
 from coterie.features.kernels.lexicon import Lexicon
 from coterie.features.kernels.text_model import TextModel
 from coterie.features.network import Network
-from coterie.graph.edges import ENDS
+from coterie.graph.edges import ends_of
 from coterie.journal import Journal
 from coterie.settings import Circling, Clustering, Featuring
 from coterie.tables import ids
@@ -30,6 +31,9 @@ _OF_OWN_TEXT = ("lexicon", "emotion", "words", "topics", "posting")
 _TOPICS = pa.schema(
     {"source": pa.string(), "feature": pa.string(), "top_words": pa.list_(pa.string())}
 )
+
+_ONE_GRAPH = Lock()
+"""Networks are described side by side, but a graph's blocks are sized to fill the executors."""
 
 
 @dataclass
@@ -52,17 +56,12 @@ class Fitted:
 
     def save(self, folder: Place) -> None:
         (folder / "learnt.arrow").write_parcel({"fit_id": self.fit_id, "learnt": self.learnt})
-        for place, name in enumerate(self.learnt):
-            if name in self.fits:
-                self.fits[name].save(folder / f"network-{place}")
+        save_fits(self.fits, self.learnt, folder, "network")
 
     @staticmethod
     def load(folder: Place) -> "Fitted":
-        fitted = Fitted(**(folder / "learnt.arrow").read_parcel())
-        for place, name in enumerate(fitted.learnt):
-            if (own := folder / f"network-{place}").exists():
-                fitted.fits[name] = Fit.load(own)
-        return fitted
+        parcel = (folder / "learnt.arrow").read_parcel()
+        return Fitted(**parcel, fits=load_fits(parcel["learnt"], folder, "network"))
 
 
 class Extraction(NamedTuple):
@@ -75,7 +74,6 @@ class Extraction(NamedTuple):
 
     def rows(self) -> DataFrame:
         """Rows of user_id, source, feature and value, for the active users."""
-        self.fitted.learnt.setdefault(self.network.name, {})
         active, bags = self._active()
         parts = [*self._of_text(active, bags), *self._of_profiles(active), *self._of_edges(active)]
         if not parts:
@@ -94,13 +92,12 @@ class Extraction(NamedTuple):
 
     def _active(self) -> tuple[DataFrame, DataFrame | None]:
         """The users who are not missing by the inactivity rule, and bags of their own words."""
-        name, posts, described, edges, *_ = self.network
-        bags, rule = None, ""
+        name, posts, described, *_ = self.network
+        follows, bags, rule = self.network.follows, None, ""
+        others = [] if follows is None else [ends_of(follows)]
         if posts is not None:
-            least, rule = (
-                self.settings.min_posts,
-                f"{self.settings.min_posts} posts. Lower min_posts",
-            )
+            least = self.settings.min_posts
+            rule = f"{least} posts. Lower min_posts"
             users = posts.groupBy("user_id").agg((F.count("*") >= least).alias("is_active"))
         elif described is not None:
             least = self.settings.min_profile_words
@@ -112,9 +109,8 @@ class Extraction(NamedTuple):
             bags = texts.bags_of(own, False, self.scratch)
             users = bags.select("user_id", (F.col("words") >= least).alias("is_active"))
         else:
-            users = _ends(self.network).distinct().withColumn("is_active", F.lit(True))
+            users = others[0].distinct().withColumn("is_active", F.lit(True))
         if rule:
-            others = [_ends(self.network)] if edges else []
             others += [] if described is None else [described.select("user_id")]
             for rows in others:
                 users = users.union(rows.withColumn("is_active", F.lit(least == 0)))
@@ -134,9 +130,8 @@ class Extraction(NamedTuple):
             posts = ids.among(network.posts, active)
             bags = texts.bags_of(posts.select("user_id", "text"), "posting" in wanted, self.scratch)
             has_kinds = "posting" in wanted and "kind" in posts.columns
-            if has_kinds and (
-                kinds := self._learnt("kinds", lambda: categories.learn_kinds(posts))
-            ):
+            kinds = has_kinds and self._learnt("kinds", lambda: categories.learn_kinds(posts))
+            if kinds:
                 yield categories.kind_shares(posts, kinds)
         if bags is not None and wanted:
             yield from self._described(bags, "topics", wanted)
@@ -150,13 +145,10 @@ class Extraction(NamedTuple):
             ("retweet_topics", network.retweets),
         ):
             if edges is not None and family in families:
-                around = (
-                    ids.among(edges, active, "src").distinct().join(bios.dropna(), "dst", "inner")
-                )
-                around = around.select(F.col("src").alias("user_id"), "text")
-                yield from self._described(
-                    texts.bags_of(around, False, self.scratch), family, [family]
-                )
+                around = ids.among(edges, active, "src").distinct()
+                around = around.join(bios.dropna(), "dst", "inner").select("src", "text")
+                bags = texts.bags_of(around.toDF("user_id", "text"), False, self.scratch)
+                yield from self._described(bags, family, [family])
 
     def _described(self, bags: DataFrame, name: str, families: list[str]) -> Iterator[DataFrame]:
         def learn() -> Mapping[str, Any] | None:
@@ -190,10 +182,8 @@ class Extraction(NamedTuple):
             yield profiles.completeness(cells)
 
     def _of_edges(self, active: DataFrame) -> Iterator[DataFrame]:
-        (name, _, _, edges, retweets, tags, typical), families = (
-            self.network,
-            self.settings.families,
-        )
+        name, _, _, edges, retweets, tags, typical = self.network
+        families = self.settings.families
         ties = [rows for rows in (self.network.follows, retweets) if rows is not None]
         if ties and "friends" in families:
             friends = reduce(DataFrame.union, ties).where("src != dst").distinct()
@@ -201,20 +191,15 @@ class Extraction(NamedTuple):
         seed, scratch = self.settings.seed, self.scratch.apart()
         if edges and "dimensions" in families:
             earlier = self.fitted.fits.get(name)
-            fit = fit_dimensions(edges, Clustering(seed=seed), scratch, self.journal, earlier)
+            with _ONE_GRAPH:
+                fit = fit_dimensions(edges, Clustering(seed=seed), scratch, self.journal, earlier)
             self.fitted.fits[name] = fit
             yield ids.among(graph.dimension_weights(fit.found), active)
         if edges and tags and "circle_tags" in families:
-            material = Material(
-                edges, tags, coefficients=self.fitted.learnt[name].get("tagger", ())
-            )
-            named = make_circles(material, Circling(seed=seed), scratch, self.journal)
-            self.fitted.learnt[name]["tagger"] = named.coefficients
-            yield ids.among(
-                graph.circle_tag_scores(named).toDF("user_id", "feature", "value"), active
-            )
-
-
-def _ends(network: Network) -> DataFrame:
-    assert network.follows is not None
-    return network.follows.select(F.explode(F.array(*ENDS)).alias("user_id"))
+            learnt = self.fitted.learnt[name]
+            material = Material(edges, tags, coefficients=learnt.get("tagger", ()))
+            with _ONE_GRAPH:
+                named = make_circles(material, Circling(seed=seed), scratch, self.journal)
+            learnt["tagger"] = named.coefficients
+            scores = graph.circle_tag_scores(named).toDF("user_id", "feature", "value")
+            yield ids.among(scores, active)

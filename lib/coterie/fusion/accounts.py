@@ -6,6 +6,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from coterie.errors import CoterieError
+from coterie.graph.edges import ENDS, with_kinds
+from coterie.journal import Journal
 from coterie.tables import ids, text
 from coterie.tables.columns import USER, Role
 from coterie.tables.intake import Intake, Source
@@ -37,14 +39,17 @@ class Accounts(NamedTuple):
     def people(self, rows: DataFrame, network: str, origin: str, *columns: str) -> DataFrame:
         """Replace accounts with their people, and those that nobody claims with network:id."""
         self.require(network)
+        kinds: tuple[str, ...] = ()
+        if columns == ENDS:
+            rows, kinds = with_kinds(rows, origin, Journal())
         for column in columns:
             account = ids.as_text(rows, column, origin)
             rows = rows.withColumn(column, account)
             known = self.of(network).toDF("_person", "_account")
             rows = rows.join(known, F.col(column) == F.col("_account"), "left")
             person = F.coalesce("_person", F.concat(F.lit(f"{network}:"), F.col(column)))
-            if f"{column}_type" in rows.columns:  # nodes of other kinds belong to nobody
-                is_user = text.folded(F.trim(F.col(f"{column}_type"))) == "user"
+            if kinds:  # nodes of other kinds belong to nobody
+                is_user = F.col(f"{column}_type") == kinds[0]
                 person = F.when(is_user, person).otherwise(F.col(column))
             rows = rows.withColumn(column, person).drop("_person", "_account")
         return rows

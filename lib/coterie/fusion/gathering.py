@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
-from coterie.dimensions.stage import Fit, fit_dimensions
+from coterie.dimensions.stage import Fit, fit_dimensions, load_fits, save_fits
 from coterie.errors import CoterieError
 from coterie.fusion import sources
 from coterie.fusion.accounts import Accounts
@@ -42,18 +42,17 @@ class Saved(NamedTuple):
     def save(self, folder: Place) -> None:
         (folder / "model.arrow").write_parcel(self.model.to_parcel())
         Scratch(folder).keep("labels", self.known)
-        for place, shape in enumerate(self.shapes):
-            if shape.name in self.fits:
-                self.fits[shape.name].save(folder / f"source-{place}")
+        save_fits(self.fits, [shape.name for shape in self.shapes], folder, "source")
 
     @staticmethod
     def load(folder: Place) -> "Saved":
-        model = FusedModel.from_parcel((folder / "model.arrow").read_parcel())
-        saved = Saved(model, folder.spark.read.parquet((folder / "labels").pattern), {})
-        for place, shape in enumerate(saved.shapes):
-            if (own := folder / f"source-{place}").exists():
-                saved.fits[shape.name] = Fit.load(own)
-        return saved
+        model, known = load_fused(folder), folder.spark.read.parquet((folder / "labels").pattern)
+        names = [shape.name for shape in model.preparation.encoder.shapes]
+        return Saved(model, known, load_fits(names, folder, "source"))
+
+
+def load_fused(folder: Place) -> FusedModel:
+    return FusedModel.from_parcel((folder / "model.arrow").read_parcel())
 
 
 class Gathered(NamedTuple):

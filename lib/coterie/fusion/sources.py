@@ -71,12 +71,9 @@ def checked_long(rows: DataFrame, intake: Intake) -> DataFrame:
     """Stored rows of user_id, feature and value, which is NaN if empty."""
     value = F.coalesce(text.number(rows, "value", intake.origin), F.lit(float("nan")))
     feature = text.tidy(rows, "feature", intake.origin)
-    if (
-        "source" in rows.columns
-    ):  # as in source_features, where networks share their features' names
-        feature = F.concat(
-            F.coalesce(F.col("source").cast("string"), F.lit("")), F.lit("/"), feature
-        )
+    if "source" in rows.columns:  # as in source_features, where networks share names
+        network = F.coalesce(F.col("source").cast("string"), F.lit(""))
+        feature = F.concat(network, F.lit("/"), feature)
     user = ids.as_text(rows, "user_id", intake.origin)
     rows = rows.select(user, feature.alias("feature"), value.alias("value"))
     return intake.keep("source", rows, ["user_id"], ["feature"])[0]

@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from coterie.graph.edges import ENDS, KINDS
+from coterie.graph.edges import ENDS, KINDS, ends_of
 from coterie.tables import ids
 
 
@@ -20,8 +19,7 @@ class Batch(NamedTuple):
         return Batch(*(a.join(b, keys, "left_anti") for a, b in (self, self[::-1])))
 
     def ends(self) -> DataFrame:
-        both = self.add.select(*ENDS).union(self.remove.select(*ENDS))
-        return both.select(F.explode(F.array(*ENDS)).alias("user_id")).distinct()
+        return ends_of(self.add).union(ends_of(self.remove)).distinct()
 
     def applied_to(self, follows: DataFrame) -> DataFrame:
         """An added follow that was there takes its new weight."""

@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import LongType
 
 from coterie.errors import CoterieError
+from coterie.journal import Journal
 from coterie.spark.faults import plain_errors, refuse
 from coterie.tables import ids, text
 from coterie.tables.intake import Intake
@@ -27,9 +28,6 @@ class Edges(NamedTuple):
     is_weighted: bool = False  # there is a column weight, and its values differ
     kinds: tuple[str, ...] = ()  # in the columns src_type and dst_type, with users first
 
-    def ends(self) -> DataFrame:
-        return self.rows.select(F.explode(F.array(*ENDS)).alias("user_id"))
-
     def between_users(self) -> DataFrame:
         rows = self.rows
         for kind in KINDS if self.kinds else ():
@@ -48,13 +46,18 @@ class Reading(NamedTuple):
 AS_GIVEN = Reading()
 
 
+def ends_of(rows: DataFrame) -> DataFrame:
+    """A row of user_id for each src and each dst."""
+    return rows.select(F.explode(F.array(*ENDS)).alias("user_id"))
+
+
 def take_in(rows: DataFrame, intake: Intake, reading: Reading = AS_GIVEN) -> Edges:
     origin, is_text, where = intake.origin, reading.is_text, reading.where
     extras = []
     if "weight" in rows.columns and not reading.unweighted:
         weight = F.coalesce(text.number(rows, "weight", origin), F.lit(1.0))
         rows, extras = rows.withColumn("weight", weight), ["weight"]
-    rows, kinds = _with_kinds(rows, intake, reading.user_type)
+    rows, kinds = with_kinds(rows, origin, intake.journal, reading.user_type)
     with plain_errors(f"--where {where!r} does not fit {origin}", "Give a SQL condition."):
         wanted = F.coalesce(F.expr(where or "true"), F.lit(False)).alias("wanted")
         ends = [ids.exact(rows, end, origin).alias(end) for end in ENDS]
@@ -105,26 +108,26 @@ def take_in(rows: DataFrame, intake: Intake, reading: Reading = AS_GIVEN) -> Edg
     return Edges(rows, count, users, id_bytes, checksum, is_weighted, kinds)
 
 
-def _with_kinds(
-    rows: DataFrame, intake: Intake, user_type: str | None
+def with_kinds(
+    rows: DataFrame, origin: str, journal: Journal, user_type: str | None = None
 ) -> tuple[DataFrame, tuple[str, ...]]:
     """Both columns of kinds, in lower case, if there is either. An empty kind is the users'."""
     if not (given := [name for name in KINDS if name in rows.columns]):
         return rows, ()
-    tidied = {name: text.folded(text.tidy(rows, name, intake.origin)) for name in given}
+    tidied = {name: text.folded(text.tidy(rows, name, origin)) for name in given}
     rows = rows.withColumns(dict.fromkeys(KINDS, F.lit(None).cast("string")) | tidied)
     each = rows.select(F.explode(F.array_compact(F.array(*KINDS))).alias("kind"), "src_type")
     counted = each.groupBy("kind").agg(F.count_if(F.col("kind") == F.col("src_type")))
     found = {row[0]: row[1] for row in sorted(counted.take(MOST_KINDS + 1))}
     if len(found) > MOST_KINDS:
         raise CoterieError(
-            f"{intake.origin} has over {MOST_KINDS} kinds of node, such as {max(found)!r}. Check "
+            f"{origin} has over {MOST_KINDS} kinds of node, such as {max(found)!r}. Check "
             "that src_type and dst_type hold kinds, such as user or video."
         )
     users = (user_type or "user").lower()
     if not user_type and users not in found and any(found.values()):
         users = max(found, key=found.__getitem__)
-        intake.journal.note(f"The users are the nodes of kind {users!r}; --user-type changes that.")
+        journal.note(f"The users are the nodes of kind {users!r}; --user-type changes that.")
     return rows.fillna(users, list(KINDS)), (users, *(kind for kind in found if kind != users))
 
 

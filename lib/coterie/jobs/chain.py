@@ -10,7 +10,7 @@ from coterie.graph.edges import Edges
 from coterie.jobs import guards, inputs
 from coterie.jobs.circles import add_circles
 from coterie.jobs.features import add_features, open_networks
-from coterie.jobs.fusion import add_fusion, gather
+from coterie.jobs.fusion import add_fusion
 from coterie.jobs.learning import add_dimensions, add_predictions, add_summary, earlier_fit
 from coterie.jobs.publishing import Run
 from coterie.options import RunJob
@@ -30,8 +30,7 @@ def run_all(run: Run, settings: RunJob) -> None:
         _on_the_graph(run, settings, edges.result(), labels, candidates)
     features = add_features(run, settings, networks, accounts) if networks else None
     if labels and (features or settings.source):
-        gathered = gather(run, settings, features=features, accounts=accounts)
-        add_fusion(run, settings, gathered, labels, candidates)
+        add_fusion(run, settings, labels, candidates, features, accounts)
 
 
 def _on_the_graph(

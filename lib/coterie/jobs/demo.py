@@ -16,7 +16,7 @@ from coterie.jobs import guards
 from coterie.jobs.circles import add_circles
 from coterie.jobs.evaluate import add_metrics
 from coterie.jobs.features import add_features
-from coterie.jobs.fusion import add_fusion, gather
+from coterie.jobs.fusion import add_fusion
 from coterie.jobs.learning import add_dimensions, add_predictions, add_summary
 from coterie.jobs.publishing import Run
 from coterie.journal import Journal
@@ -82,4 +82,4 @@ def _three_networks(run: Run, settings: RunJob, asked: DemoJob) -> None:
         known = networks.get(network, Raw({}, settings)).tables
         networks[network] = Raw({**known, kind: Source.of(rows, origin, ROLES[kind])}, settings)
     features = add_features(run, settings, networks, people)
-    add_fusion(run, settings, gather(run, settings, None, features, people), labels, None)
+    add_fusion(run, settings, labels, None, features, people)

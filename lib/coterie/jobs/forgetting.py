@@ -1,6 +1,6 @@
 """Removing the excluded users from the tables and state that an update has not rewritten anyway."""
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from coterie.circles.refresh import still_true
@@ -33,9 +33,8 @@ def purge(run: Run) -> None:
             run.changes[name] = change._replace(before=before)
         else:
             kinds = run.facts_of(name).get("kinds")
-            run.tables[name] = _without(
-                rows, run.excluded, columns, f"{kinds[0]}:" if kinds else ""
-            )
+            users = [_after(f"{kinds[0]}:" if kinds else "", column) for column in columns]
+            run.tables[name] = _without(rows, run.excluded, users)
     if (tags := run.warehouse.table("circle_tags")) is not None:
         # What is left of a circle may no longer hide who owns a tag.
         described = run.warehouse.required("circles")
@@ -48,12 +47,15 @@ def purge(run: Run) -> None:
             _copy_without(state.folder, run.new_state(stage, **facts), run.excluded)
 
 
-def _without(rows: DataFrame, users: DataFrame, columns: list[str], prefix: str) -> DataFrame:
-    """Users are written in these columns with a prefix, where other kinds of node have others."""
-    for column in columns:
-        text = F.col(column).cast("string")
-        own = F.when(text.startswith(prefix), F.substr(text, F.lit(len(prefix) + 1)))
-        rows = ids.without(rows.withColumn("_user", own), users, "_user").drop("_user")
+def _after(prefix: str, column: str) -> Column:
+    """The user, if the column has the users' prefix and not that of another kind of node."""
+    text = F.col(column).cast("string")
+    return F.when(text.startswith(prefix), F.substr(text, F.lit(len(prefix) + 1)))
+
+
+def _without(rows: DataFrame, users: DataFrame, named: list[Column]) -> DataFrame:
+    for user in named:
+        rows = ids.without(rows.withColumn("_user", user), users, "_user").drop("_user")
     return rows
 
 
@@ -74,5 +76,5 @@ def _copy_without(folder: Place, copy: Place, users: DataFrame) -> None:
             rows = ids.without(rows, users) if "user_id" in rows.columns else rows
             for end, kind in zip(ENDS, KINDS, strict=True) if "src" in rows.columns else ():
                 user = F.when(F.col(kind) == kinds[0], F.col(end)) if kinds else F.col(end)
-                rows = ids.without(rows.withColumn("_user", user), users, "_user").drop("_user")
+                rows = _without(rows, users, [user])
             Scratch(copy).keep(name, rows)

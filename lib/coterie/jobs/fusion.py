@@ -23,7 +23,7 @@ def fuse(run: Run, settings: FuseJob) -> None:
     if settings.labels:
         labels = inputs.read_labels(run, settings)
         guards.require_similar_labels(run, labels, "fuse")
-        return add_fusion(run, settings, gather(run, settings), labels, candidates)
+        return add_fusion(run, settings, labels, candidates)
     if (state := run.home.state("fuse")) is None:
         raise CoterieError(f"--labels is required, since {run.home.root} holds no fused model.")
     saved = Saved.load(state.folder)
@@ -46,6 +46,7 @@ def gather(
     saved: Saved | None = None,
     features: Features | None = None,
     accounts: Accounts | None = None,
+    home: Scratch | None = None,
 ) -> Gathered:
     """The sources that are named, with any features just made; or else the stored features."""
     if not (settings.source or features):
@@ -65,14 +66,19 @@ def gather(
         }
         accounts = accounts or inputs.read_accounts(run, settings)
         intake = Intake("", run.scratch, run.journal, run.excluded)
-        # A model's inputs stay with it, for `explain`.
-        home = None if saved or run.job == "evaluate" else Scratch(run.new_state("fuse"))
         return gather_sources(given, features, accounts, intake, settings.seed, saved, home)
 
 
 def add_fusion(
-    run: Run, settings: Fusing, gathered: Gathered, labels: Labels, candidates: DataFrame | None
+    run: Run,
+    settings: ReadsSources,
+    labels: Labels,
+    candidates: DataFrame | None,
+    features: Features | None = None,
+    accounts: Accounts | None = None,
 ) -> None:
+    # A model's inputs stay with it, for `explain`.
+    gathered = gather(run, settings, None, features, accounts, Scratch(run.new_state("fuse")))
     guards.require_similar_size(run, gathered.joined.users, "fuse", "users")
     with run.journal.stage("fusing"):
         model, weights = fit_fusion(gathered.joined, labels, settings, run.scratch, run.journal)

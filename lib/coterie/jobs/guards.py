@@ -3,7 +3,7 @@
 from coterie.classify.labels import Labels
 from coterie.dimensions.stage import Dimensions
 from coterie.errors import CoterieError
-from coterie.graph.edges import Edges
+from coterie.graph.edges import Edges, ends_of
 from coterie.jobs.publishing import Run
 from coterie.tables.ids import among
 from coterie.tables.warehouse import State
@@ -53,5 +53,5 @@ def require_labelled_user(edges: Edges, labels: Labels) -> None:
     if edges.size < _QUICK_EDGES:
         return
     keyed = labels.keyed_as(edges.rows.schema["src"].dataType)
-    if edges.ends().join(keyed, "user_id", "left_semi").isEmpty():
+    if ends_of(edges.rows).join(keyed, "user_id", "left_semi").isEmpty():
         raise labels.matches_nobody()

@@ -36,9 +36,7 @@ class Run:
         self.excluded: DataFrame | None = None  # as `ids.digests`
         self.is_purge = False  # earlier state must not outlive it
         self.tables: dict[str, DataFrame] = {}
-        self.changes: dict[
-            str, merging.Change
-        ] = {}  # merged into tables, and not written over them
+        self.changes: dict[str, merging.Change] = {}  # of some rows; `tables` are written whole
         self.versions: dict[str, int] = {}
         self.exhibits: list[RenderableType] = []  # shown above the closing summary
         self._manifests: dict[str, dict[str, Any]] = {}
@@ -174,7 +172,7 @@ def running(spark: SparkSession, job: str, settings: Job) -> Iterator[Run]:
         with run.warehouse.claimed():
             try:
                 yield run
-                with delta.signing(spark, run.id):
+                with delta.committing(spark, run.id):
                     run.publish()
             except BaseException:
                 run.discard()

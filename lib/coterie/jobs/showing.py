@@ -5,7 +5,7 @@ import click
 from coterie.classify.stage import load_model
 from coterie.dimensions.stage import Dimensions
 from coterie.errors import CoterieError
-from coterie.fusion.gathering import Saved
+from coterie.fusion.gathering import load_fused
 from coterie.jobs.publishing import Run
 from coterie.options import ExplainJob, ReportJob
 from coterie.report.contents import Contents
@@ -47,9 +47,6 @@ def _contents(run: Run) -> Contents:
     if state := own.state("classify"):
         contents.classifier = load_model(state.folder)
     if state := own.state("fuse"):
-        contents.fused, contents.fused_inputs = (
-            Saved.load(state.folder).model,
-            state.table("joined"),
-        )
+        contents.fused, contents.fused_inputs = load_fused(state.folder), state.table("joined")
         contents.patterns = state.facts["patterns"]
     return contents

@@ -88,11 +88,8 @@ def _read_part(
             f"Only one of {run.inputs[option]} and the stored edges has src_type and dst_type. "
             "Give the batch the same columns as the graph."
         )
-    rows = (
-        edges.rows
-        if "weight" in edges.rows.columns
-        else edges.rows.withColumn("weight", F.lit(1.0))
-    )
+    rows = edges.rows
+    rows = rows if "weight" in rows.columns else rows.withColumn("weight", F.lit(1.0))
     if edges.is_weighted and "weight" not in follows.columns:
         run.journal.note(
             f"The weights in {run.inputs[option]} are not used, as the graph has none."

@@ -35,9 +35,12 @@ def latest_version(table: Place) -> int:
 
 
 @contextmanager
-def signing(spark: SparkSession, run_id: str) -> Iterator[None]:
-    """Put the run's id on every commit, which tells Coterie's commits from anyone else's."""
-    # Replaced rows meet their condition by construction, and Delta checks a list item by item.
+def committing(spark: SparkSession, run_id: str) -> Iterator[None]:
+    """The settings for a run's commits.
+
+    Its id on each tells them from anyone else's. Replaced rows are not checked against their
+    condition: they meet it by construction, and Delta would go through a list item by item.
+    """
     settings = {_SIGNATURE: f"coterie {run_id}", _CHECKS_REPLACEMENTS: "false"}
     earlier = {key: spark.conf.get(key, None) for key in settings}
     for key, value in settings.items():

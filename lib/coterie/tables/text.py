@@ -18,8 +18,9 @@ def tidy(rows: DataFrame, name: str, origin: str) -> Column:
     """With single spaces, and null if empty."""
     if rows.schema[name].dataType.typeName() in ("array", "map", "struct"):
         raise CoterieError(f"Column {name!r} of {origin} is nested. Give one row for each {name}.")
-    spaced = F.trim(F.regexp_replace(F.col(name).cast("string"), r"[\s\u00a0]+", " "))
-    return ids.intact(F.nullif(spaced, F.lit("")), origin)
+    # Spark computes an expression anew for each mention, and `intact` mentions its text often.
+    given = ids.intact(F.col(name).cast("string"), origin)
+    return F.nullif(F.trim(F.regexp_replace(given, r"[\s\u00a0]+", " ")), F.lit(""))
 
 
 def folded(text: Column) -> Column:

@@ -18,7 +18,7 @@ from coterie.tables import delta
 from coterie.tables.scratch import Scratch
 from coterie.tables.storage import Place
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 REPORT = "report.html"
 
 _FIRST_FILES = {"lock", "coterie.json.draft"}

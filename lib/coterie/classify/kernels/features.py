@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array, hstack
 
-from coterie.arrays.reduction import scaled
 from coterie.arrays.types import Floats, Ints
 from coterie.classify.kernels.validation import Loss, f1_loss, hinge_loss
 from coterie.dimensions.kernels.profiles import matrix_of
@@ -17,6 +16,7 @@ MOST_WEIGHTS = 1 << 23
 
 _TIE_SCALE = 0.8
 _DEGREE_SCALE = 0.3
+_LEAST_LENGTH = 1e-6  # below this, a direction is only rounding
 
 
 class Layout(NamedTuple):
@@ -61,7 +61,7 @@ class Layout(NamedTuple):
             ties = matrix_of(profiles["ties"], self.landmarks)
             parts.append(ties * np.float32(_TIE_SCALE))
             if self.coordinates is not None:
-                parts.append(_as_sparse(scaled(ties @ self.coordinates, np.float32(1), unit=True)))
+                parts.append(_directions(ties @ self.coordinates))
         return hstack(parts, format="csr")
 
     def terms(self, profile: pa.Table, weights: Floats) -> tuple[Ints, Floats]:
@@ -73,14 +73,16 @@ class Layout(NamedTuple):
         values = row.data[:, None].astype(np.float64) * weights[row.indices]
         if self.coordinates is not None:
             is_tie = row.indices >= first
-            pulls = row.data[is_tie, None] * self.coordinates[row.indices[is_tie] - first]
-            length = max(float(np.linalg.norm(pulls.sum(axis=0))), 1e-15)
+            ties = row.data[is_tie, None] / _TIE_SCALE
+            pulls = ties * self.coordinates[row.indices[is_tie] - first]
+            length = max(float(np.linalg.norm(pulls.sum(axis=0))), _LEAST_LENGTH)
             values[is_tie] += pulls @ weights[first + self.landmarks :] / length
         return row.indices, values
 
 
-def _as_sparse(rows: Floats) -> csr_array:
-    """Without the search for zeros, which would take most of the time."""
+def _directions(rows: Floats) -> csr_array:
+    """Rows of unit length, made sparse without the slow search for zeros."""
+    rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), _LEAST_LENGTH)
     count, width = rows.shape
     columns = np.tile(np.arange(width, dtype=np.int32), count)
     return csr_array(

@@ -93,9 +93,8 @@ def fit_audience(features: csr_array, everyone: Examples) -> Linear:
     shares = everyone.importance / everyone.importance.sum()
     seeds = csr_array(everyone.truth).multiply(shares[:, None])
     usual = features.T @ shares
-    weights = (features.T @ seeds).toarray() / np.maximum(seeds.sum(axis=0), 1e-300) - usual[
-        :, None
-    ]
+    means = (features.T @ seeds).toarray() / np.maximum(seeds.sum(axis=0), 1e-300)
+    weights = means - usual[:, None]
     weights[0] = 0
     weights[0] = -usual @ weights
     return Linear(np.ascontiguousarray(weights, np.float32))

@@ -7,10 +7,7 @@ import numpy as np
 
 from coterie.arrays.threads import in_parallel
 from coterie.arrays.types import Floats, Ints
-from coterie.classify.kernels.calibration import (
-    f1_scores,
-    top_by_true_count,
-)
+from coterie.classify.kernels.calibration import f1_scores, top_by_true_count
 from coterie.classify.kernels.examples import Examples
 
 FOLDS = 6

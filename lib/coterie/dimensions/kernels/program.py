@@ -53,18 +53,15 @@ def find_dimensions(exchange: Exchange, recipe: Recipe, earlier: Space | None = 
     if recipe.preset == "paper":
         weighed = weights.memberships(exchange, sizes, nodes, recipe.size_exponent)
     else:
-        volumes, chosen = (
-            closed["volumes" if "volumes" in closed else "sizes"],
-            earlier and earlier.landmarks,
-        )
+        volumes = closed["volumes" if "volumes" in closed else "sizes"]
+        chosen = earlier and earlier.landmarks
         weighed = weights.propagated(exchange, volumes, nodes, recipe.weights_per_user, chosen)
 
     mean, square = weighed["log_degrees"] / (weights.FIXED_POINT * census.users)
     meaning = repr((recipe, objective)).encode() + sizes.tobytes() + top["key"].to_numpy().tobytes()
+    new_id = hashlib.blake2b(meaning, digest_size=8).hexdigest()
     space = Space(
-        space_id=earlier.space_id
-        if earlier
-        else hashlib.blake2b(meaning, digest_size=8).hexdigest(),
+        space_id=earlier.space_id if earlier else new_id,
         preset=recipe.preset,
         k=nodes.width,
         users=census.users,

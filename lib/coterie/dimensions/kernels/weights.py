@@ -131,8 +131,8 @@ def _log_lifts(starts: Ints, cells: Array, width: int) -> tuple[Ints, Array]:
         least, largest = np.float32(np.inf), np.float32(0)
         for cell in row:
             least, largest = min(least, cell["value"]), max(largest, cell["value"])
-        chance = max(least**_CHANCE_POWER, 1) if len(row) == width else 1
-        floor = np.float32(min(chance, largest / 2))
+        chance = max(float(least) ** _CHANCE_POWER, 1.0) if len(row) == width else 1.0
+        floor = np.float32(min(chance, float(largest) / 2))
         for cell in row:
             if cell["value"] / floor > 1:
                 weight = np.log(cell["value"] / floor)

@@ -36,13 +36,12 @@ def fill_bags(batches: Iterable[pa.RecordBatch], with_habits: bool) -> Iterator[
         shares = np.empty((len(batch), 0))
         if with_habits:
             shares = np.add.reduceat(habits_of(texts) * 1.0, posts[:-1]) / np.diff(posts)[:, None]
+        packed = Ragged(counts.indptr.astype(np.int64), counts.data).to_binary()
         columns = {
             "user_id": batch[0],
             "words": np.diff(starts),
             "terms": pc.binary_join(terms, " "),
-            "counts": Ragged(counts.indptr.astype(np.int64), counts.data)
-            .to_binary()
-            .cast(pa.binary()),
+            "counts": packed.cast(pa.binary()),
             "habits": pa.ListArray.from_arrays(
                 np.arange(len(batch) + 1) * shares.shape[1], shares.ravel()
             ),

@@ -72,9 +72,8 @@ def describe_bags(
     """Rows of user_id, feature and value, for the families that come from these bags."""
     for batch in batches:
         if "posting" in families and (habits := batch["habits"].flatten().to_numpy()).size:
-            yield _rows(
-                batch, "posting", dict(zip(PATTERNS, habits.reshape(len(batch), -1).T, strict=True))
-            )
+            shares = habits.reshape(len(batch), -1)
+            yield _rows(batch, "posting", dict(zip(PATTERNS, shares.T, strict=True)))
         if not len(batch := batch.filter(pc.field("words") > 0)):
             continue
         counts, terms = open_bags(batch)
@@ -97,9 +96,9 @@ def _numbered(values: Floats) -> dict[str, Floats]:
 
 
 def _rows(batch: pa.RecordBatch, family: str, columns: Mapping[str, Floats]) -> pa.RecordBatch:
-    features, users = np.divmod(np.arange(len(columns) * len(batch)), len(batch))
+    users, features = np.divmod(np.arange(len(columns) * len(batch)), len(columns))
     names = pa.array([f"{family}:{name}" for name in columns])
-    values = np.concatenate([*columns.values()]).astype(np.float64)
+    values = np.column_stack([*columns.values()]).astype(np.float64).ravel()
     return pa.record_batch(
         [batch["user_id"].take(users), names.take(features), values],
         ["user_id", "feature", "value"],

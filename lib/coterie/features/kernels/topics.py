@@ -54,10 +54,8 @@ def learn(counts: csr_array, k: int, seed: int, passes: int = PASSES) -> Floats:
 
 def infer(words: Floats, counts: csr_array) -> Floats:
     """[documents, topics] shares."""
-    documents, factors = (
-        np.ones((counts.shape[0], words.shape[1]), np.float32),
-        _geometric_means(words, 0),
-    )
+    documents = np.ones((counts.shape[0], words.shape[1]), np.float32)
+    factors = _geometric_means(words, 0)
     for _ in range(_SWEEPS):
         documents, _ = _update(counts, documents, factors, False)
     return np.asarray(documents / documents.sum(axis=1, keepdims=True, dtype=np.float64))
@@ -65,10 +63,8 @@ def infer(words: Floats, counts: csr_array) -> Floats:
 
 def perplexity(words: Floats, counts: csr_array, seed: int) -> float:
     """Of half of each document's words, given the other half."""
-    seen = counts.copy()
-    seen.data = (
-        np.random.default_rng(seed).binomial(counts.data.astype(int), 0.5).astype(np.float32)
-    )
+    seen, random = counts.copy(), np.random.default_rng(seed)
+    seen.data = random.binomial(counts.data.astype(int), 0.5).astype(np.float32)
     hidden = (counts - seen).tocoo()
     shares, topics = infer(words, seen), words / words.sum(axis=0)
     chances = np.einsum("ij,ij->i", shares[hidden.row].astype(np.float32), topics[hidden.col])
@@ -84,12 +80,8 @@ def _update(
     counts: csr_array, documents: Floats, words: Floats, learns: bool
 ) -> tuple[Floats, Floats]:
     factors, sums = _geometric_means(documents, 1), np.zeros_like(words[: None if learns else 0])
-    cells = (
-        counts.indptr.astype(np.int64),
-        counts.indices.astype(np.uint32, copy=False),
-        counts.data,
-    )
-    shares = _expect(*cells, factors, words, sums)
+    starts, terms = counts.indptr.astype(np.int64), counts.indices.astype(np.uint32, copy=False)
+    shares = _expect(starts, terms, counts.data, factors, words, sums)
     return shares * factors + np.float32(_DOCUMENT_PRIOR), sums * words[: len(sums)]
 
 

@@ -159,9 +159,8 @@ class Nearest(Mean):
             for source in np.unique(sources[~has]):
                 if len(donors := np.flatnonzero(self.present[:, source] & shared.any(axis=1))):
                     best = donors[distances[:, donors].argmin(axis=1)]
-                    values[np.ix_(users, sources == source)] = self.values[best][
-                        :, sources == source
-                    ]
+                    columns = sources == source
+                    values[np.ix_(users, columns)] = self.values[np.ix_(best, columns)]
         return values
 
 
