@@ -8,7 +8,7 @@ from graphs import fit, planted
 
 
 def plain_weights(edges, k, width):
-    """The formulas of docs/methods.md on dense matrices, for k up to a mix's width."""
+    """The formulas on dense matrices, for k up to a mix's width."""
     src, dst, dimension = (edges[name].to_numpy() for name in ("src", "dst", "dimension"))
     ends, others = np.append(src, dst), np.append(dst, src)
     counts, walk = np.zeros((ends.max() + 1, k)), np.zeros((ends.max() + 1,) * 2)
@@ -19,9 +19,11 @@ def plain_weights(edges, k, width):
     for part in OWN_PARTS:
         mix = part * own + (1 - part) * walk @ mix
         mix = np.maximum(mix - usual * mix.sum(axis=1, keepdims=True), mix / 64)
-    lifts = walk @ mix / (walk @ mix).sum(axis=1, keepdims=True) / usual
+        mix /= mix.sum(axis=1, keepdims=True)
+    lifts = walk @ mix / usual
     ranked = -np.sort(-lifts, axis=1)
-    floors = np.minimum(np.maximum(ranked[:, width - 1] ** 1.3, 1), ranked[:, 0] / 2)
+    chance = np.minimum(ranked[:, width - 1], 2.5 * k / WIDTH / np.bincount(ends))
+    floors = np.minimum(np.maximum(chance**1.3, 1), ranked[:, 0] / 2)
     logs = np.log(np.maximum(lifts / floors[:, None], 1)) * (lifts >= ranked[:, [width - 1]])
     return logs / np.linalg.norm(logs, axis=1, keepdims=True)
 

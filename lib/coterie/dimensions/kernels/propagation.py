@@ -1,9 +1,8 @@
 """Sparse propagation: each user's mix of dimensions, blended with their neighbours' mixes.
 
-A mix holds only what a user's surroundings have beyond the whole graph's shares, so one that is
-much like the graph, as a hub's is, says little. It sums to at most 1 and travels as its `WIDTH`
-largest shares, 3 bytes each. A share's byte is the top of its float32: 16 steps to each doubling,
-from 2⁻¹⁶ to 1.
+A mix holds only what a user's surroundings have beyond the whole graph's shares, or the largest
+dimensions would crowd the others out. It sums to 1 and travels as its `WIDTH` largest shares, 3
+bytes each. A share's byte is the top of its float32: 16 steps to each doubling, from 2⁻¹⁶ to 1.
 """
 
 import numpy as np
@@ -27,8 +26,8 @@ _SHARES = ((np.arange(256, dtype=np.int32) + _LOWEST) << _STEP_BITS).view(np.flo
 
 
 def narrow(rows: Ragged) -> Ragged:
-    """Rows of `CELL`s, of any scale, as mixes."""
-    parts = over_rows(lambda first, stop: _narrow(first, stop, *rows, True), rows.starts)
+    """Rows of `CELL`s as mixes."""
+    parts = over_rows(lambda first, stop: _narrow(first, stop, *rows), rows.starts)
     return Ragged.stack(parts)
 
 
@@ -37,7 +36,7 @@ def blend(block: Block, mixes: Ragged, own: Ragged, own_part: float, sizes: Ints
 
     def blend_range(first: int, stop: int) -> tuple[Ints, Array]:
         rows = _average(block, first, stop, mixes, own, own_part, sizes, WIDTH, False)
-        return _narrow(0, stop - first, *rows, False)
+        return _narrow(0, stop - first, *rows)
 
     return Ragged.stack(over_rows(blend_range, block.starts))
 
@@ -84,7 +83,7 @@ def _gather(
     room = min(users * width, (starts[-1] - starts[0] + users) * WIDTH)
     ends, cells = np.zeros(users + 1, np.int64), np.empty(room, CELL)
     sums, seen = np.zeros(k, np.float32), np.empty(k + 1, np.uint16)
-    values, expected = np.empty(k, np.float32), np.empty(k, np.float32)
+    values = np.empty(k, np.float32)
     for user in range(users):
         count, degree = np.uint64(0), np.float64(0)
         for entry in range(starts[user], starts[user + 1]):
@@ -103,15 +102,12 @@ def _gather(
                 seen[count] = share["dimension"]
                 count += np.uint64(sums[share["dimension"]] == 0)
                 sums[share["dimension"]] += weight * _SHARES[share["level"]]
-        mean, total = np.float32((1 - own_part) / degree), np.float32(0)
+        mean = np.float32((1 - own_part) / degree)
         for at in range(count):
             dimension = seen[at]
-            values[at], expected[at] = sums[dimension] * mean, usual[dimension]
-            total += values[at]
-            sums[dimension] = 0
-        for at in range(count):
-            value, chance = values[at], expected[at] * total
+            value, chance = sums[dimension] * mean, usual[dimension]
             values[at] = value / chance if as_lifts else max(value - chance, value * _TRACE)
+            sums[dimension] = 0
         kept = _largest(seen[:count], values[:count], width, cells[ends[user] :])
         ends[user + 1] = ends[user] + kept
     return ends, cells[: ends[-1]]
@@ -150,22 +146,21 @@ def _largest(dimensions: Ints, values: Floats, width: int, out: Array) -> int:
 
 
 @kernel
-def _narrow(
-    first: int, stop: int, starts: Ints, cells: Array, rescales: bool
-) -> tuple[Ints, Array]:
+def _narrow(first: int, stop: int, starts: Ints, cells: Array) -> tuple[Ints, Array]:
     lengths = np.empty(stop - first, np.int32)
     shares = np.empty(starts[stop] - starts[first], SHARE)
     kept = np.empty(WIDTH, CELL)
     filled = 0
     for user in range(first, stop):
         row = cells[starts[user] : starts[user + 1]]
-        values = row["value"].copy()
-        count = _largest(row["dimension"], values, WIDTH, kept)
-        total = values.sum() if rescales else np.float32(1)
+        count = _largest(row["dimension"], row["value"].copy(), WIDTH, kept)
+        total = np.float32(0)
+        for cell in kept[:count]:
+            total += cell["value"]
         for cell in kept[:count]:
             bits = np.float32(cell["value"] / total).view(np.int32) + (1 << _STEP_BITS - 1)
             shares[filled]["dimension"] = cell["dimension"]
-            shares[filled]["level"] = min(max((bits >> _STEP_BITS) - _LOWEST, 0), 255)
+            shares[filled]["level"] = max((bits >> _STEP_BITS) - _LOWEST, 0)
             filled += 1
         lengths[user - first] = count
     return lengths, shares[:filled]

@@ -24,6 +24,8 @@ OWN_PARTS = (1 / 2, 1 / 3, 1 / 7)
 
 FIXED_POINT = 2.0**16
 _CHANCE_POWER = 1.3
+_FLUKE = 2.5
+"""A large share in a mix, over the mean one."""
 
 
 def propagated(
@@ -65,10 +67,11 @@ def weigh_lifts(
     block: Block, inbox: Inbox, volumes: Ints, nodes: Nodes, width: int, chosen: Keys
 ) -> Outcome:
     mixes, width = Ragged.from_binary(inbox.rows, SHARE), max(width // nodes.sides, 1)
+    flukes = _FLUKE * nodes.k / propagation.WIDTH / block.degrees[block.own]
 
     def weigh(first: int, stop: int) -> Ragged:
         lifts = propagation.lifts(block, first, stop, mixes, volumes, width)
-        return Ragged(*_log_lifts(*lifts, width))
+        return Ragged(*_log_lifts(*lifts, width, flukes[first:stop]))
 
     return _profiles(block, nodes, over_rows(weigh, block.starts), chosen, inbox.rows[block.own])
 
@@ -117,12 +120,12 @@ def _profiles(
 
 
 @kernel
-def _log_lifts(starts: Ints, cells: Array, width: int) -> tuple[Ints, Array]:
+def _log_lifts(starts: Ints, cells: Array, width: int, flukes: Floats) -> tuple[Ints, Array]:
     """Each row's logs of its lifts over a floor, at unit length, written over the lifts.
 
-    The floor is 1. But with many dimensions and few edges, any neighbour's share is a large lift,
-    so a full row's least lift shows what chance gives, and the floor is just above that. It never
-    passes half the largest lift, so that no row is empty.
+    The floor is 1. But with many dimensions and few edges, one neighbour alone gives a large lift,
+    the user's fluke. In a full row the floor is somewhat above that, or above the least lift if
+    that is lower. It never passes half the largest lift, so that no row is empty.
     """
     ends = np.zeros(len(starts), np.int64)
     filled = 0
@@ -131,8 +134,8 @@ def _log_lifts(starts: Ints, cells: Array, width: int) -> tuple[Ints, Array]:
         least, largest = np.float32(np.inf), np.float32(0)
         for cell in row:
             least, largest = min(least, cell["value"]), max(largest, cell["value"])
-        chance = max(float(least) ** _CHANCE_POWER, 1.0) if len(row) == width else 1.0
-        floor = np.float32(min(chance, float(largest) / 2))
+        chance = min(float(least), flukes[user]) ** _CHANCE_POWER if len(row) == width else 1.0
+        floor = np.float32(min(max(chance, 1.0), float(largest) / 2))
         for cell in row:
             if cell["value"] / floor > 1:
                 weight = np.log(cell["value"] / floor)
