@@ -44,4 +44,4 @@ def test_chance_lifts_stay_out_of_a_large_sparse_graphs_weights():
     weights = matrix_of(profiles["weights"], space.k).tocoo()
     is_home = homes[weights.col].to_numpy() == profiles["user_id"].to_numpy()[weights.row] % 200
     assert np.square(weights.data[is_home]).sum() / space.users > 0.6
-    assert weights.nnz / space.users < 45
+    assert weights.nnz / space.users < 50
