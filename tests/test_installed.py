@@ -10,17 +10,21 @@ import pytest
 from deltalake import DeltaTable
 from pandas.testing import assert_frame_equal
 
-from coterie.spark import jars
+from coterie.spark import jars, machine
 from coterie.tables.schemas import COMMENTS
 from warehouses import last_counts, read
 
 ROOT = Path(__file__).parent.parent
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
+# These processes start cold and end soon, so optimising their code would take most of their time.
+QUICK_JAVA = {"JAVA_TOOL_OPTIONS": " ".join(machine.java_options(brief=True))}
+QUICK_NUMBA = {"NUMBA_OPT": "0"}
+
 
 def call(*words, cwd, status=0, **variables):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PYSPARK", "SPARK"))}
-    environment = inherited | {"PATH": PATH, "SPARK_LOCAL_IP": "127.0.0.1"} | variables
+    environment = inherited | {"PATH": PATH, "SPARK_LOCAL_IP": "127.0.0.1"} | QUICK_JAVA | variables
     done = subprocess.run(words, cwd=cwd, env=environment, capture_output=True, text=True)
     assert done.returncode == status, done.stdout + done.stderr[-5000:]
     return done.stdout + done.stderr
@@ -40,7 +44,7 @@ def test_the_demo_runs_quietly_from_a_wheel_and_publishes_every_table(tmp_path):
     # Without `site`, the editable install of the checkout is out of sight.
     packages = os.pathsep.join([str(site), sysconfig.get_path("purelib")])
     command = [sys.executable, "-S", site / "bin" / "coterie", "demo", "--users=2000"]
-    output = call(*command, cwd=tmp_path, PYTHONPATH=packages)
+    output = call(*command, cwd=tmp_path, PYTHONPATH=packages, **QUICK_NUMBA)
     assert "WARN" not in output and len(output.splitlines()) < 35
     out = tmp_path / "demo-warehouse"
     assert last_counts(out)["users"] == 2000 and not (out / "_state" / "scratch").exists()
@@ -80,6 +84,7 @@ def test_a_standalone_cluster_runs_the_packed_code(
         cwd=tmp_path,
         PYSPARK_DRIVER_PYTHON=sys.executable,
         PYSPARK_PYTHON=str(Path(sys.base_prefix, "bin", "python3")),
+        **QUICK_NUMBA,
     )
     for name in ("edge_dimensions", "predictions"):
         assert_frame_equal(read(tmp_path / "out", name), read(published, name))
