@@ -12,7 +12,7 @@ from jobs import BIN, ROOT, launch
 def floor(data: Path) -> None:
     edges, labels = (data / "blogcatalog" / f"{name}.csv" for name in ("edges", "labels"))
     run = [BIN / "coterie", "run", f"--edges={edges}", f"--labels={labels}", "--out=out"]
-    for _ in range(5):
+    for _ in range(3):
         with tempfile.TemporaryDirectory() as work:
             bare = launch(
                 [sys.executable, ROOT / "benchmarks" / "bare.py", edges, "bare"], Path(work)

@@ -51,9 +51,8 @@ def generate(graph: Path, users: int, hub_followers: int, noise: float) -> None:
 @main.command()
 @_GRAPH
 @click.argument("peers", nargs=-1)
-@click.option("--patience", default=PATIENCE)
-def race(graph: Path, peers: tuple[str, ...], patience: int) -> None:
-    """Peers are prone, cleora, leiden, propagation and walks."""
+def race(graph: Path, peers: tuple[str, ...]) -> None:
+    """Peers are prone, cleora, leiden, propagation and walks. NAME:2 gives one a patience of 2."""
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         inputs = ["--edges", graph / "edges", "--labels", graph / "labels"]
@@ -65,7 +64,7 @@ def race(graph: Path, peers: tuple[str, ...], patience: int) -> None:
             "TMPDIR": name,
             "SPARK_LOCAL_DIRS": name,
         }
-        for peer in peers:
+        for peer, _, patience in (given.partition(":") for given in peers):
             command = [
                 sys.executable,
                 Path(__file__).resolve().with_name("peers.py"),
@@ -73,7 +72,7 @@ def race(graph: Path, peers: tuple[str, ...], patience: int) -> None:
                 graph,
                 peer,
             ]
-            cost = watch(command, work, patience * ours.seconds, env=environment)
+            cost = watch(command, work, float(patience or PATIENCE) * ours.seconds, env=environment)
             quality = (
                 f1(pd.read_parquet(work / peer), graph) if cost.ending == "finished" else "no F1"
             )

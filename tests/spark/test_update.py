@@ -197,12 +197,13 @@ def test_a_death_at_each_commit_leaves_the_tables_consistent(stored, tmp_path, m
             assert fail("update", add=add, out=out) == "killed"
         assert_consistent(tables := recorded(out))
         assert user not in set(tables["predictions"].user_id)
-        assert "undone" in succeed("update", add=write_rows(add, "src,dst", []), out=out)
-        assert_consistent(tables := {name: read(out, name) for name in TABLES})
-        assert user not in set(tables["predictions"].user_id)
+        if doomed == TABLES[0]:  # after the other deaths, the next dying run does the undoing
+            assert "undone" in succeed("update", add=write_rows(add, "src,dst", []), out=out)
+            assert_consistent(tables := {name: read(out, name) for name in TABLES})
+            assert user not in set(tables["predictions"].user_id)
     succeed("update", add=write_rows(add, "src,dst", [(user, 1)]), out=out)
     assert_consistent(tables := recorded(out))
-    assert user in set(tables["predictions"].user_id)
+    assert {user} == set(tables["predictions"].query("user_id >= 700").user_id)
 
 
 def test_of_two_racing_processes_one_wins(edges_file, tmp_path):
