@@ -1,6 +1,6 @@
 """Every job through each interface and beside its peer, on generated inputs.
 
-python benchmarks/jobs.py USERS [--way spark-submit --way API --way peer] [JOB...]
+python benchmarks/jobs.py USERS [--way spark-submit --way API --way peer]
 """
 
 import os
@@ -19,6 +19,7 @@ from watch import watch
 import coterie
 from coterie.features.generator import Volunteers
 from coterie.graph.generator import PlantedGraph
+from coterie.spark import jars
 
 BIN, ROOT = Path(sys.executable).parent, Path(__file__).resolve().parents[1]
 WAYS = ("spark-submit", "API", "peer")
@@ -62,7 +63,7 @@ def generate(users: int, work: Path) -> dict:
 
 
 def calls(given: dict) -> dict:
-    """The API's counterparts, in order. Each ends by computing every row of its result."""
+    """The API's counterparts, in order. Each returns its result."""
     made, networks = {}, {}
     for name, rows in given.items():
         if found := re.fullmatch(r"volunteers/(\w+)_(\w+)", name):
@@ -95,6 +96,17 @@ def calls(given: dict) -> dict:
     return steps | {"line-graph": lambda: coterie.line_graph(given["few_edges"]).edges}
 
 
+def compute(step) -> None:
+    step().write.save(format="noop", mode="append")
+
+
+def submit(job: str) -> list:
+    """With the shipped properties, and the jars on disk."""
+    offline = ["--conf", "spark.jars.packages=", "--jars", ",".join(map(str, jars.locate()))]
+    properties = ["--properties-file", ROOT / "conf" / "spark.properties"]
+    return [BIN / "spark-submit", *properties, *offline, ROOT / "jobs" / f"{job}.py"]
+
+
 def launch(command: list, folder: Path, patience: float = float("inf")) -> float:
     """Seconds, which are negative if it was stopped."""
     own = {"PATH": f"{BIN}:{os.environ['PATH']}", "SPARK_LOCAL_IP": "127.0.0.1"}
@@ -109,32 +121,24 @@ def launch(command: list, folder: Path, patience: float = float("inf")) -> float
 
 @click.command(help=__doc__)
 @click.argument("users", type=int)
-@click.argument("jobs", nargs=-1)
 @click.option("--way", "ways", multiple=True, default=WAYS, type=click.Choice(WAYS))
 @click.option("--keep", type=Path, help="A new folder to work in, which is left behind.")
-def main(users: int, jobs: tuple[str, ...], ways: tuple[str, ...], keep: Path | None) -> None:
+def main(users: int, ways: tuple[str, ...], keep: Path | None) -> None:
     with tempfile.TemporaryDirectory() as name:
         work = (keep or Path(name)).resolve()
         given = generate(users, work)
         print(pd.Series({name: rows.count() for name, rows in given.items()}).to_string())
         shutil.copy(ROOT / "conf" / "volunteers.toml", work)
         steps, user = calls(given), given["labels"].first()[0]
-        for job in jobs or OPTIONS:
+        for job in OPTIONS:
             line, took = "--out={out} " + OPTIONS[job], {}
             words = line.format(user=user, out="out").split()
             took["command"] = launch([BIN / "coterie", job, *words], work)
             if "spark-submit" in ways:
                 words = line.format(user=user, out="submitted").split()
-                script = [
-                    "--properties-file",
-                    ROOT / "conf/spark.properties",
-                    ROOT / f"jobs/{job}.py",
-                ]
-                took["spark-submit"] = launch([BIN / "spark-submit", *script, *words], work)
+                took["spark-submit"] = launch([*submit(job), *words], work)
             if "API" in ways and job in steps:
-                took["API"] = seconds(
-                    lambda step: step().write.save(None, "noop", "append"), steps[job]
-                )
+                took["API"] = seconds(compute, steps[job])
             if "peer" in ways and job not in WITHOUT_PEER:
                 peer = [sys.executable, ROOT / "benchmarks" / "job_peers.py", job]
                 took["peer"] = launch(peer, work, PATIENCE * took["command"])

@@ -17,6 +17,8 @@ PERSONAL_TYPES = (
 )  # fmt: skip
 """These say who someone is, not what a circle is, so by default they name none."""
 
+_CLOSING = ".,;:!?…。，；：！？ "
+
 
 class Tags(NamedTuple):
     rows: DataFrame  # user_id as text, tag, and key, which is odd if the tag may name a circle
@@ -73,9 +75,7 @@ def take_circles(rows: DataFrame, intake: Intake, is_text: bool) -> DataFrame:
 def _spelt(rows: DataFrame, origin: str) -> Column:
     """Without closing sentence punctuation, unless that is all there is."""
     tag = text.tidy(rows, "tag", origin)
-    return F.regexp_replace(tag, r"(?<=[^.,;:!?…。，；：！？ ])[.,;:!?…。，；：！？ ]+$", "").alias(
-        "tag"
-    )
+    return F.regexp_replace(tag, f"(?<=[^{_CLOSING}])[{_CLOSING}]+$", "").alias("tag")
 
 
 def _key(tag: Column) -> Column:

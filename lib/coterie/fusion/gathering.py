@@ -90,11 +90,8 @@ def gather_sources(
                 continue
             source, own = given[name], own.of(given[name])
             columns = ENDS if source.form == EDGES else ("user_id",)
-            rows = (
-                accounts.people(source.rows, name, source.origin, *columns)
-                if accounts
-                else source.rows
-            )
+            rows = source.rows
+            rows = accounts.people(rows, name, source.origin, *columns) if accounts else rows
             if source.form != EDGES:
                 packed[name] = sources.from_table(name, rows, source.form, own, shape)
                 continue

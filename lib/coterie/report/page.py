@@ -15,6 +15,7 @@ from coterie.report.contents import Contents, brief
 from coterie.report.explanation import name_of
 from coterie.report.summaries import Row
 
+_DEFAULTS = ("coterie", "msnl", "tagger")
 _MEASURES = {
     "micro_f1": "Micro-F1",
     "macro_f1_predicted": "Macro-F1 of the predicted labels",
@@ -80,16 +81,11 @@ def _quality(contents: Contents) -> Iterator[Card]:
         if len(own := rows[rows.metric == metric]):
             share = own.train_share.min()
             own = own if pd.isna(share) else own[own.train_share == share]
-            own = own.iloc[
-                np.argsort(~own.method.isin(["coterie", "msnl", "tagger"]), kind="stable")
-            ]
+            own = own.iloc[np.argsort(~own.method.isin(_DEFAULTS), kind="stable")]
             means = dict(zip(own.method, 100 * own["mean"], strict=True))
-            svg = plots.bars(
-                means, "Percent", 100 * own.sd.astype(float).fillna(0).to_numpy(), lead=True
-            )
-            yield Card(
-                title, "" if pd.isna(share) else f"Trained on {share:.0%} of the labels.", svg
-            )
+            spreads = 100 * own.sd.astype(float).fillna(0).to_numpy()
+            caption = "" if pd.isna(share) else f"Trained on {share:.0%} of the labels."
+            yield Card(title, caption, plots.bars(means, "Percent", spreads, lead=True))
     models = {"predictions": contents.classifier, "fused_predictions": contents.fused}
     fitted = {name: model.linear.calibration for name, model in models.items() if model}
     if curves := {n: c.reliability for n, c in fitted.items() if c and c.reliability is not None}:
@@ -107,16 +103,10 @@ def _circles(contents: Contents) -> Iterator[Card]:
 def _sources(contents: Contents) -> Iterator[Card]:
     if (weights := contents.tables.get("source_weights")) is None:
         return
-    rows = (
-        weights.toArrow()
-        .to_pandas()
-        .set_index("source")
-        .sort_values("loss_without", ascending=False)
-    )
-    rises = plots.bars(
-        (rows.loss_without - rows.loss).round(4).to_dict(), "Rise in held-out loss without it"
-    )
-    yield Card("What each source adds", "", rises)
+    rows = weights.orderBy("loss_without", ascending=False).toArrow().to_pandas()
+    rows = rows.set_index("source")
+    rises = (rows.loss_without - rows.loss).round(4).to_dict()
+    yield Card("What each source adds", "", plots.bars(rises, "Rise in held-out loss without it"))
     caption = "These sum to 1, and do not measure importance."
     yield Card("Confidence in each source", caption, plots.bars(rows.alpha.to_dict(), "Alpha"))
     patterns = {" + ".join(names) or "none": users for names, users in contents.patterns}

@@ -77,22 +77,14 @@ def ego_networks(
     order = F.least("n", F.lit(3)).desc(), F.xxhash64("ego")
     is_chosen = F.col("ego").isin([row[0] for row in small.orderBy(*order).take(EGOS)])
     rows = circles.where(is_chosen).toArrow().to_pandas().astype({"member": str})
-    named = (
-        []
-        if tags is None
-        else tags.where(is_chosen & (F.col("rank") <= 2)).orderBy("rank").collect()
-    )
+    is_best = is_chosen & (F.col("rank") <= 2)
+    named = [] if tags is None else tags.where(is_best).orderBy("rank").collect()
     links = pd.DataFrame(columns=["src", "dst"])
     if edges is not None:
         ends = [F.col(end).cast("string") for end in ("src", "dst")]
         inside = [end.isin(rows.member.tolist()) for end in ends]
-        links = (
-            edges.where(inside[0] & inside[1])
-            .select(ends)
-            .limit(EGOS * MOST_LINKS)
-            .toArrow()
-            .to_pandas()
-        )
+        among = edges.where(inside[0] & inside[1]).select(ends)
+        links = among.limit(EGOS * MOST_LINKS).toArrow().to_pandas()
     return [
         EgoNetwork(
             str(ego),

@@ -6,7 +6,6 @@ neighbours are newcomers too, so that no earlier dimension describes them.
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,21 +16,20 @@ from coterie.graph.kernels.blocks import Block
 from coterie.graph.kernels.rounds import Census, Exchange, Inbox, Outcome
 
 
-class Start(NamedTuple):
-    assign: kmeans.Assign
-    k: int
-    has_new_edges: bool
+def restart(
+    exchange: Exchange, census: Census, k: int, most: int, seed: int
+) -> tuple[kmeans.Assign, int, bool]:
+    """The first assignment, the new k, and whether any edge is new.
 
-
-def restart(exchange: Exchange, census: Census, k: int, most: int, seed: int) -> Start:
-    """Settlers get new dimensions in proportion to their number, up to `most` dimensions in all."""
+    Settlers get new dimensions in proportion to their number, up to `most` dimensions in all.
+    """
     new_ends = exchange.round(_announce_newcomers)["new_ends"]
     settlers = exchange.round(_attach_settlers)["settlers"] if new_ends else 0
     added = min(-(-k * settlers // census.users), most - k)
     if not added:
-        return Start(kmeans.from_earlier, k, bool(new_ends))
+        return kmeans.from_earlier, k, bool(new_ends)
     seeding.seed_users(exchange, census, added, seed, settlers)
-    return Start(partial(kmeans.only_new, assign=partial(_from_seeds, first=k)), k + added, True)
+    return partial(kmeans.only_new, assign=partial(_from_seeds, first=k)), k + added, True
 
 
 def _announce_newcomers(block: Block, inbox: Inbox) -> Outcome:

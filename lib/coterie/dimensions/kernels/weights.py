@@ -20,7 +20,7 @@ from coterie.graph.kernels.blocks import Block
 from coterie.graph.kernels.rounds import Exchange, Inbox, Outcome
 
 OWN_PARTS = (1 / 2, 1 / 3, 1 / 7)
-"""With F the users' shares and P = D⁻¹A, these blends and a last hop give ½PF + P²F + P³F + P⁴F."""
+"""With F the users' shares and P = D⁻¹A, these and a last hop give about ½PF + P²F + P³F + P⁴F."""
 
 FIXED_POINT = 2.0**16
 _CHANCE_POWER = 1.3
@@ -100,9 +100,8 @@ def _profiles(
     """The weights are the largest thing that a block holds, so their parts are never joined."""
     degrees, codes = block.degrees[block.own], nodes.codes(block)
     members: Ints = np.zeros(nodes.width, np.int64)
-    for part, first in zip(
-        parts, starts_of(np.array([len(p.lengths) for p in parts])), strict=False
-    ):
+    firsts = starts_of(np.array([len(part.lengths) for part in parts]))
+    for part, first in zip(parts, firsts, strict=False):
         members = members + nodes.publish(part, codes[first : first + len(part.lengths)])
     profiles = {
         "user_id": block.ids[block.own],

@@ -120,11 +120,8 @@ def _precisions(
     networks: Networks, circles: Circles, lesson: tagger.Lesson, best: Ragged, seed: int
 ) -> Floats:
     """Rank the hidden friends by the circle's best tags that each owns; members should lead."""
-    tags, seats, hidden = (
-        networks.tags,
-        networks.friends.starts,
-        ~tagger.visible_half(networks, seed),
-    )
+    tags, seats = networks.tags, networks.friends.starts
+    hidden = ~tagger.visible_half(networks, seed)
     chosen = matrix(best._replace(cells=lesson.pairs.columns[best.cells]), len(tags.keys.cells))
     chosen.data = 1 / np.log2(np.arange(len(best.cells)) - best.starts[best.row_of_cell] + 2)
     scores = chosen @ matrix(tags.owned, chosen.shape[1]).T
