@@ -18,7 +18,7 @@ from coterie.dimensions.kernels.landmarks import FAME_DISCOUNT, keys_of
 from coterie.dimensions.kernels.profiles import matrix_of
 from coterie.dimensions.kernels.space import Space
 
-MOST_USERS = 100_000
+MOST_USERS = 50_000
 MOST_EDGES = 5_000_000
 
 _COLUMNS = 120
