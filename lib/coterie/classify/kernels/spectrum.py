@@ -66,8 +66,8 @@ def locate(users: pa.Table, landmarks: pa.Array) -> Parcel:
 def leading_eigenpairs(matrix: csr_array, count: int) -> tuple[Floats, Floats]:
     """Of a symmetric matrix with a spectrum in [-1, 1], largest first and to about two digits.
 
-    This is Chebyshev-filtered subspace iteration (Zhou and Saad 2007), several times faster than
-    ARPACK at that precision. Each filter is flat below the least value found so far.
+    This is Chebyshev-filtered subspace iteration. Each filter is flat below the least value found
+    so far.
     """
     size, matrix, least = matrix.shape[0], matrix.astype(np.float32), 0.0
     width = min(count + _SPARE_COLUMNS, size)
