@@ -1,10 +1,14 @@
 """Measure Coterie's accuracy on public graphs, beside embeddings and other baselines.
 
-python benchmarks/accuracy.py DATA [peers others paper audiences hubs]
+python benchmarks/accuracy.py DATA [peers unseen paper audiences hubs]
+
+The peers' embeddings take most of the time. Set EMBEDDINGS to a folder, to keep them between runs.
 """
 
+import os
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,15 +21,13 @@ from running import run_parts
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
-from coterie import get_session
-from coterie.classify.kernels.examples import read_examples
+from coterie.classify.kernels.examples import Examples, read_examples
 from coterie.classify.kernels.features import FeatureLayout
-from coterie.classify.kernels.linear import fit_audience
+from coterie.classify.kernels.linear import Predictions, fit_audience
+from coterie.classify.kernels.ranking import average_precision
 from coterie.evaluate.kernels.methods import dense_features, linear_method
-from coterie.evaluate.kernels.metrics import average_precision
-from coterie.evaluate.kernels.relational import adjacency_matrix
+from coterie.evaluate.kernels.relational import WholeGraph, label_spreading
 from coterie.evaluate.kernels.splits import Experiment, compare_methods
-from coterie.graph.generator import PlantedGraph
 
 GRAPHS = [
     "blogcatalog",
@@ -34,13 +36,33 @@ GRAPHS = [
     "facebook_page",
     "email_eu_core",
     "twitch_es",
+    "dblp",
 ]
-FOLLOW_GRAPHS = ["olympics", "politicsuk", "congress"]
-PEERS = ("prone", "netmf", "spectral", "cleora")
+UNSEEN_GRAPHS = [
+    "deezer_ro",
+    "citeseer",
+    "ego_friends",
+    "ego_twitter",
+    "olympics",
+    "politicsuk",
+    "congress",
+]
+"""No choice in the classifier was made by looking at these. Keep it so."""
+
+MAX_USERS_BY_PEER = {"prone": 10**6, "netmf": 25_000, "spectral": 100_000, "cleora": 10**6}
+"""NetMF's time grows with the square of the users, and the eigensolver stalls on larger graphs."""
+
+SHARES = (0.01, 0.1, 0.5)
+MIN_TRAINING_USERS = 30
+"""A share that leaves a graph fewer users to train on is not measured there."""
+
 METRICS = ("micro_f1", "macro_f1", "calibration_error")
 
 MAX_SMALL_GRAPH_USERS = 2000
 """Scores are noisier on a graph with so few labelled users, so it gets 20 splits and not 5."""
+
+MIN_LARGE_GRAPH_USERS = 30_000
+"""With this many labelled users, two splits agree closely enough."""
 
 N_SEEDS = 30
 """The number of a label's members from which an audience must find the others."""
@@ -58,20 +80,13 @@ PAGERANK_ITERATIONS = 150
 
 
 def peers(data: Path) -> None:
-    """Compare Coterie with the embeddings on six public graphs."""
+    """Compare Coterie with its peers on the public graphs that guided its design."""
     _print_comparison([data / name for name in GRAPHS])
 
 
-def others(data: Path) -> None:
-    """Compare Coterie with the embeddings on three follow graphs and a generated one."""
-    spark = get_session()
-    graph = PlantedGraph(15_000, follows=10, communities=30, labels=10, noise=0.35, seed=11)
-    with tempfile.TemporaryDirectory() as folder:
-        generated = Path(folder, "generated")
-        generated.mkdir()
-        graph.edges(spark).toPandas().to_csv(generated / "edges.csv", index=False)
-        graph.truth(spark).toPandas().to_csv(generated / "labels.csv", index=False)
-        _print_comparison([*(data / name for name in FOLLOW_GRAPHS), generated])
+def unseen(data: Path) -> None:
+    """Compare Coterie with its peers on the graphs that were set aside."""
+    _print_comparison([data / name for name in UNSEEN_GRAPHS])
 
 
 def _print_comparison(folders: list[Path]) -> None:
@@ -98,8 +113,10 @@ def _compare_embeddings(folder: Path) -> pd.Series:
         "coterie": layout.matrix(rows),
         "dimensions alone": layout._replace(landmarks=0, degree_scale=0).matrix(rows),
     }
-    for peer in PEERS:
-        embedding = _embed(peer, fitted.edges)
+    for peer, max_users in MAX_USERS_BY_PEER.items():
+        if fitted.space.users > max_users:
+            continue
+        embedding = _embed(peer, folder.name, fitted.edges)
         positions = embedding.index.get_indexer(rows["user_id"].to_numpy())
         vectors = np.ascontiguousarray(embedding)  # pandas stores them by column
         features[peer] = dense_features(normalize(vectors)[positions])
@@ -107,25 +124,47 @@ def _compare_embeddings(folder: Path) -> pd.Series:
     experiment = Experiment(
         labels=fitted.labels,
         audience=False,
-        shares=(0.1, 0.5),
-        splits=5 if len(rows) > MAX_SMALL_GRAPH_USERS else 20,
+        shares=tuple(share for share in SHARES if share * len(rows) >= MIN_TRAINING_USERS),
+        splits=_count_splits(len(rows)),
         seed=0,
         penalty=None,
         top=0,
     )
     methods = {name: linear_method(matrix, experiment) for name, matrix in features.items()}
+    graph = WholeGraph.of(fitted.edges, rows["user_id"])
+    methods["coterie"] = linear_method(features["coterie"], experiment, graph=graph)
+    methods["spreading"] = partial(_spread, adjacency=graph.adjacency(), graph_rows=graph.rows)
     metrics = compare_methods(methods, rows, examples, experiment).to_pandas()
     overall = metrics[metrics.metric.isin(METRICS) & metrics.label.isna()]
     return overall.set_index(["train_share", "metric", "method"])["mean"]
 
 
-def _embed(peer: str, edges: pa.Table) -> pd.DataFrame:
+def _count_splits(n_labelled: int) -> int:
+    if n_labelled >= MIN_LARGE_GRAPH_USERS:
+        return 2
+    return 5 if n_labelled > MAX_SMALL_GRAPH_USERS else 20
+
+
+def _spread(
+    examples: Examples,
+    train: np.ndarray,
+    test: np.ndarray,
+    adjacency: sparse.csr_array,
+    graph_rows: np.ndarray,
+) -> Predictions:
+    """Score users by label spreading. Only its ranking is measured, so it is not calibrated."""
+    shares = label_spreading(adjacency, graph_rows[train], examples.truth[train])[graph_rows[test]]
+    return Predictions(shares, shares, shares > 0.5)
+
+
+def _embed(peer: str, graph_name: str, edges: pa.Table) -> pd.DataFrame:
     """Return a peer's vectors by user id. It gets its own process, as some need another Python."""
     with tempfile.TemporaryDirectory() as folder:
         edges_file = Path(folder, "edges.parquet")
-        vectors_file = Path(folder, "vectors.parquet")
-        parquet.write_table(edges, edges_file)
-        subprocess.run(embedding_command(peer, edges_file, vectors_file), check=True)
+        vectors_file = Path(os.environ.get("EMBEDDINGS", folder), f"{graph_name}-{peer}.parquet")
+        if not vectors_file.exists():
+            parquet.write_table(edges, edges_file)
+            subprocess.run(embedding_command(peer, edges_file, vectors_file), check=True)
         return pd.read_parquet(vectors_file)
 
 
@@ -167,8 +206,8 @@ def _compare_audiences(folder: Path, rng: np.random.Generator) -> dict[str, floa
     features = FeatureLayout.of(fitted.space, len(fitted.labels), audience=True).matrix(rows)
     model = fit_audience(features, examples._replace(truth=is_seed))
 
-    adjacency, positions = adjacency_matrix(fitted.edges, rows["user_id"])
-    adjacency = adjacency[positions][:, positions]
+    graph = WholeGraph.of(fitted.edges, rows["user_id"])
+    adjacency = graph.adjacency()[graph.rows][:, graph.rows]
     degrees = adjacency.sum(axis=1)[:, None]
     pagerank = _personalised_pagerank(adjacency, degrees, is_seed)
 
@@ -222,4 +261,4 @@ def _print_scores(title: str, scores: dict[str, float]) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(peers, others, paper, audiences, hubs)
+    run_parts(peers, unseen, paper, audiences, hubs)

@@ -2,14 +2,13 @@
 
     python benchmarks/handwritten.py DATA [PART...]
 
-The parts are eigensolver, metrics and prefetch. Times are CPU time on one thread. Each ratio is the
+The parts are svd, metrics and prefetch. Times are CPU time on one thread. Each ratio is the
 alternative's time over Coterie's, so the hand-written code earns its place where that is above 1.
 """
 
 import sys
 import time
 import timeit
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -25,30 +24,25 @@ from numba.extending import is_jitted
 from public import fit
 from running import run_parts
 from scipy import stats
-from scipy.sparse import csr_array
-from scipy.sparse.linalg import eigsh, lobpcg
 from sklearn.metrics import average_precision_score, multilabel_confusion_matrix
+from sklearn.utils.extmath import randomized_svd
 
 from coterie.arrays.threads import using_threads
 from coterie.circles.kernels.program import CircleParams, find_and_name_circles
 from coterie.classify.kernels import spectrum, svm
 from coterie.classify.kernels.calibration import f1_scores
 from coterie.classify.kernels.features import FeatureLayout
+from coterie.classify.kernels.ranking import average_precision
 from coterie.classify.sampling import MAX_USERS
+from coterie.dimensions.kernels.profiles import to_csr
 from coterie.dimensions.kernels.program import Recipe, find_dimensions
 from coterie.dimensions.kernels.space import Space
-from coterie.evaluate.kernels.metrics import average_precision
 from coterie.evaluate.kernels.splits import p_value
 from coterie.graph.kernels.rounds import MemoryExchange
 
 GRAPHS = ("blogcatalog", "lastfm_asia", "facebook_page")
 
 # Each solver's settings, from the cheapest to the most accurate.
-EIGSH_TOLERANCES = (0.1, 0.03, 0.01, 0.003, 0.001)
-LOBPCG_ITERATIONS = (6, 9, 13, 20, 30)
-
-HOPELESS_RATIO = 4
-"""A solver that takes this many times as long, and is still less accurate, is tried no further."""
 
 TEST_SETS = ((500, 4), (9_000, 39), (100_000, 10))
 """The users and labels in a split's test set: a small one, BlogCatalog's, and a large one."""
@@ -72,48 +66,19 @@ def show(title: str, ours: float, alternative: str, theirs: float, remark: str =
     print(f"{title:36} {times}  {theirs / ours:6.2f}x {remark}", flush=True)
 
 
-def eigensolver(data: Path) -> None:
-    """Time `leading_eigenpairs` beside scipy's solvers, on both ends of real graphs' spectra."""
+def svd(data: Path) -> None:
+    """Time `right_singular_vectors` beside scikit-learn's randomised SVD, on real graphs' ties."""
     for name in GRAPHS:
         graph = fit(data / name)
-        matrix, _ = spectrum.normalized_adjacency(graph.profiles, graph.space.landmarks)
-        matrix = matrix.astype(np.float32)
+        matrix = to_csr(graph.profiles["ties"], len(graph.space.landmarks))
+        count = spectrum.N_COMPONENTS
+        options = {"n_oversamples": spectrum.OVERSAMPLES, "n_iter": spectrum.N_ITERATIONS}
         with using_threads(1):
-            _compare_solvers(f"{name}, top", matrix, spectrum.POSITIVE_COMPONENTS + 1)
-            _compare_solvers(f"{name}, bottom", -matrix, spectrum.NEGATIVE_COMPONENTS)
-
-
-def _compare_solvers(title: str, matrix: csr_array, n_components: int) -> None:
-    """Time each of scipy's solvers at its cheapest setting that is as accurate as Coterie's.
-
-    Every solver's eigenvalues approach the true ones from below, so a solver is as accurate as
-    another when its values have as large a sum.
-    """
-    our_seconds, (our_values, _) = timed(lambda: spectrum.leading_eigenpairs(matrix, n_components))
-    shape = (matrix.shape[0], n_components + spectrum.OVERSAMPLES)
-    start = np.random.default_rng(0).standard_normal(shape, np.float32)
-
-    def run_eigsh(tolerance: float) -> np.ndarray:
-        return eigsh(matrix, n_components, which="LA", v0=start[:, 0], tol=tolerance)[0]
-
-    def run_lobpcg(iterations: int) -> np.ndarray:
-        # Its default tolerance grows with the matrix, and would stop it before the first iteration.
-        with warnings.catch_warnings(action="ignore"):  # it warns of not reaching the tolerance
-            values, _ = lobpcg(matrix, start.copy(), tol=0.01, maxiter=iterations)
-        return np.sort(values)[-n_components:]
-
-    solvers = {
-        "eigsh tol": (run_eigsh, EIGSH_TOLERANCES),
-        "lobpcg maxiter": (run_lobpcg, LOBPCG_ITERATIONS),
-    }
-    for name, (solve, settings) in solvers.items():
-        for setting in settings:
-            seconds, values = timed(partial(solve, setting))
-            is_as_accurate = values.sum() >= our_values.sum() * (1 - 1e-4)
-            if is_as_accurate or seconds > HOPELESS_RATIO * our_seconds:
-                break
-        remark = "" if is_as_accurate else "and less accurate"
-        show(title, our_seconds, f"{name}={setting}", seconds, remark)
+            ours, (our_values, _) = timed(lambda: spectrum.right_singular_vectors(matrix, count))
+            theirs, (_, values, _) = timed(lambda: randomized_svd(matrix, count, **options))
+        # Both approach the true values from below, so the larger sum is the more accurate.
+        remark = f"values {our_values.sum() / values.sum():.3f} of its"
+        show(name, ours, "randomized_svd", theirs, remark)
 
 
 def metrics(_: Path) -> None:
@@ -247,4 +212,4 @@ def _without_prefetch(kernel: Callable) -> Callable:
 
 
 if __name__ == "__main__":
-    run_parts(eigensolver, metrics, prefetch)
+    run_parts(svd, metrics, prefetch)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from deltalake import DeltaTable
 from pyarrow import parquet
@@ -130,6 +131,17 @@ def read_classifier(out):
     return Classifier.from_payload(payload)
 
 
+def with_reach(out, profiles):
+    """Add the stored reach of these profiles' users, if the classifier reads any."""
+    folder = state_folder(out, "classify") / "reach"
+    if not folder.exists():
+        return profiles
+    reach = parquet.read_table(folder)
+    assert len(reach["user_id"].unique()) == len(reach)
+    rows = pc.index_in(profiles["user_id"], reach["user_id"].cast(profiles["user_id"].type))
+    return profiles.append_column("reach", reach["reach"].take(rows).combine_chunks())
+
+
 def assert_dimensions_are_current(out):
     """Check the three tables of the dimensions against the stored profiles, and each other."""
     expected = {
@@ -149,13 +161,16 @@ def assert_dimensions_are_current(out):
     n_users = dimensions.users[dimensions.users > 0]
     assert n_edges.to_dict() == edges.dimension.value_counts().to_dict()
     assert n_users.to_dict() == weights.dimension.value_counts().to_dict()
+    if "members" in dimensions:  # formats 1 to 4 lack them until a refit
+        n_members = edges.melt("dimension", ["src", "dst"]).groupby("dimension").value.nunique()
+        assert dimensions.members[dimensions.members > 0].to_dict() == n_members.to_dict()
 
 
 def assert_predictions_are_current(out):
     """Check that `predictions` has what the stored classifier makes of every stored profile."""
     model = read_classifier(out)
     assert model.space_id == read_space_id(out)
-    profiles = read_profiles(out)
+    profiles = with_reach(out, read_profiles(out))
     users = profiles["user_id"].to_pylist()
     scores = dict(zip(users, model.predict(profiles).scores, strict=True))
 

@@ -1,4 +1,4 @@
-"""`explain` and `report` on stored folders, in a process that could not start Java."""
+"""The jobs that only read, on stored folders, in a process that could not start Java."""
 
 import os
 import shutil
@@ -15,11 +15,12 @@ from warehouses import fail, read, succeed
 
 VICTIM = "zz_victim_q7"
 
-BOTH_JOBS = """
+READING_JOBS = """
 import sys
 from coterie.cli import main
 
-for job in (["explain", "5"], ["report"]):
+EXPORT = ["export", "--label=group 1", "--file=list.csv", "--fused"]
+for job in (["explain", "5"], ["describe", "0"], ["report"], EXPORT):
     main([*job, "--out=warehouse"], standalone_mode=False)
 assert "pyspark" not in sys.modules
 """
@@ -30,10 +31,10 @@ def unpack(name, folder):
     return folder / "warehouse"
 
 
-def test_neither_job_imports_spark(tmp_path):
+def test_no_such_job_imports_spark(tmp_path):
     out = unpack("format-3", tmp_path)
     variables = {k: v for k, v in os.environ.items() if not k.startswith(("PYSPARK", "HADOOP"))}
-    command = [sys.executable, "-c", BOTH_JOBS]
+    command = [sys.executable, "-c", READING_JOBS]
     done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "Fused labels" in done.stdout

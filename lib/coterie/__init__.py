@@ -5,6 +5,7 @@ import warnings
 from coterie.errors import CoterieError
 
 # Executors import this package for its kernels, and must not pay for importing pyspark.ml.
+lazy from coterie.answers import describe, explain, export
 lazy from coterie.api.circles import CircleFinder, CircleTagger, CircleTaggerModel
 lazy from coterie.api.classifier import LabelClassifier, LabelClassifierModel
 lazy from coterie.api.dimensions import SocialDimensions, SocialDimensionsModel, line_graph
@@ -12,7 +13,7 @@ lazy from coterie.api.features import SourceFeatures, SourceFeaturesModel
 lazy from coterie.api.fusion import SourceFusion, SourceFusionModel
 lazy from coterie.spark.session import get_session
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 __all__ = [
     "CircleFinder",
@@ -27,6 +28,9 @@ __all__ = [
     "SourceFeaturesModel",
     "SourceFusion",
     "SourceFusionModel",
+    "describe",
+    "explain",
+    "export",
     "get_session",
     "line_graph",
 ]

@@ -110,8 +110,8 @@ class JobCommand(click.Command):
 
 def _option(name: str, field: FieldInfo, is_required: bool) -> click.Parameter:
     """Make one setting's option. Its value stays text, and is checked as a config's value is."""
-    if name == "user":
-        return click.Argument([name], required=False, metavar="USER")
+    if name in ("user", "dimension"):
+        return click.Argument([name], required=False, metavar=name.upper())
     flag = flag_of(name)
     text = field.description or ""
     if name == "undirected":  # the folder remembers it, so there must be a way to turn it off

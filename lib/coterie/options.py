@@ -243,7 +243,7 @@ class CirclesJob(CircleSettings, ReadsEgoNetworks):
 class TagJob(TagSettings, ReadsCircles, BuildsOnTables):
     """Name circles, and any dimensions in --out, by their members' tags."""
 
-    required = ("edges", "tags")
+    required = ("tags",)
 
 
 class FuseJob(ReadsSources, ReadsCandidates, BuildsOnTables):
@@ -343,10 +343,34 @@ class ReportJob(BuildsOnTables):
     file: str | None = path_option("FILE", None, "The page. Default: report.html in --out.")
 
 
-class ExplainJob(BuildsOnTables):
+class Prints(BuildsOnTables):
+    """The option of a job that prints its answer."""
+
+    as_json: bool = option(False, "Print JSON in place of text.", alias="json")
+
+
+class ExplainJob(Prints):
     """Show a user's dimensions and circles, and why they got each label."""
 
     user: str = option(..., "The user.", min_length=1, coerce_numbers_to_str=True)
+
+
+class DescribeJob(Prints):
+    """Show a dimension's names, members and nearest dimensions, and the labels that it favours."""
+
+    dimension: int = option(..., "The dimension.", ge=0, lt=2**31)
+    top: int = option(10, "Most items in each list.", ge=1, le=1000)
+
+
+class ExportJob(Prints):
+    """Write a label's best prospects to a file, without the users whose label is known."""
+
+    label: str = option(..., "The label or audience.", min_length=1, coerce_numbers_to_str=True)
+    file: str | None = path_option(
+        "FILE", None, "A .csv or .parquet file, outside --out. Required."
+    )
+    top: int = option(10_000, "Users in the list.", ge=1, le=1_000_000)
+    fused: bool = option(False, "Use the fused model, even if the classifier has the label.")
 
 
 class DemoJob(WritesTables):
@@ -371,4 +395,6 @@ JOBS: dict[str, type[Job]] = {
     "update": UpdateJob,
     "report": ReportJob,
     "explain": ExplainJob,
+    "describe": DescribeJob,
+    "export": ExportJob,
 }

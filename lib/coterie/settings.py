@@ -17,7 +17,7 @@ MAX_DIMENSIONS = 50_000
 MAX_BLOCKS = 10_000
 """Every block keeps a bit for each pair of a block and a user, which grows too large past this."""
 
-Method = Literal["coterie", "paper", "modmax", "wvrn", "degree", "majority"]
+Method = Literal["coterie", "paper", "modmax", "spreading", "wvrn", "degree", "majority"]
 Comparison = Literal["models", "completions", "sources", "families", "positives"]
 Family = Literal[
     "demographics",
@@ -25,6 +25,7 @@ Family = Literal[
     "lexicon",
     "emotion",
     "words",
+    "bio_words",
     "topics",
     "followee_topics",
     "retweet_topics",
@@ -103,6 +104,8 @@ def missing_setting(name: str) -> str:
     """Return the message for a required setting that was not given."""
     if name == "user":
         return "Name the user, as in: coterie explain 42 --out warehouse."
+    if name == "dimension":
+        return "Name the dimension, as in: coterie describe 17 --out warehouse."
     if name == "networks":
         return "Give a --config with a table [networks.NAME] for each network's files."
     return f"{flag_of(name)} is required; give it as an option or in a config."

@@ -40,7 +40,7 @@ def _rules(settings: Job) -> Iterator[Rule]:
         yield ["tag_column", "tag_types", "min_owners", "tags_per_circle"], "without --tags"
     if not has("labels"):
         yield ["label_column", "audience", "penalty", "model", "completion"], "without --labels"
-        if not isinstance(settings, FuseJob):  # its saved model may be an audience
+        if isinstance(settings, RunJob | EvaluateJob):  # the model of fuse may be an audience
             yield ["top"], "without --labels"
     if has("audience"):
         yield ["penalty"], "in an audience, which trains no SVM"

@@ -12,6 +12,7 @@ from coterie.arrays.threads import using_threads
 from coterie.circles.kernels import louvain, networks, training
 from coterie.circles.kernels.candidates import count_tags, phi_among
 from coterie.circles.kernels.circles import read_attached_circles
+from coterie.circles.kernels.discovery import choose_resolutions
 from coterie.circles.kernels.program import (
     CircleParams,
     exchange_messages,
@@ -20,6 +21,7 @@ from coterie.circles.kernels.program import (
     sum_over_egos,
 )
 from coterie.circles.kernels.tag_features import FEATURE_NAMES
+from coterie.circles.kernels.tag_weights import RARE_TAG_WEIGHT, weigh_tags
 from coterie.evaluate.kernels.circles import measure_circles
 from coterie.graph.kernels.rounds import MemoryExchange
 from graphs import cliques_around, edge_table, planted
@@ -115,7 +117,7 @@ def test_louvain_is_as_modular_as_networkx(seed):
         indptr=matrix.indptr.astype(np.int64),
         indices=matrix.indices.astype(np.int32),
         weights=matrix.data,
-        resolution=1.0,
+        resolutions=np.ones(1),
     )
     ours = [set(np.flatnonzero(labels == label).tolist()) for label in set(labels)]
     theirs = nx.community.louvain_communities(graph, seed=0)
@@ -248,6 +250,9 @@ def test_published_tags_have_enough_owners_and_name_the_group(min_owners):
     user_tags = tables["tags"].to_pandas()
     member_tags = outputs["circles"].merge(user_tags, left_on="member", right_on="user_id")
     n_owners = member_tags.merge(circle_tags).groupby(["ego", "circle", "key"]).size()
+    sizes = outputs["circles"].groupby(["ego", "circle"]).size()
+    shares = circle_tags.set_index(["ego", "circle", "key"]).share
+    assert shares.to_dict() == pytest.approx((n_owners / sizes).dropna().to_dict())
     assert len(n_owners) == len(circle_tags)
     assert n_owners.min() == min_owners
 
@@ -255,22 +260,71 @@ def test_published_tags_have_enough_owners_and_name_the_group(min_owners):
     assert is_group_tag.mean() > 0.8
 
 
+@pytest.mark.parametrize("size", [5, 8, 40])
+def test_a_network_that_is_one_clique_is_one_circle(size):
+    _, outputs = run({"edges": edge_table(cliques_around(1000, range(size)))})
+    assert outputs["circles"].query("ego == 1000").groupby("circle").size().tolist() == [size]
+
+
+def name_three_circles(tags):
+    """Name the circles a, b and c of six friends each, and return their tags' numbers in order."""
+    groups = {"a": range(6), "b": range(6, 12), "c": range(12, 30)}
+    tables = {
+        "edges": edge_table(cliques_around(1000, *groups.values())),
+        "tags": tag_table([(user, tag) for tag, owners in tags.items() for user in owners]),
+        "circles": circle_table(1000, **groups),
+    }
+    rows = run(tables, discovers=False)[1]["circle_tags"].sort_values("rank")
+    assert rows.groupby("circle").score.is_monotonic_decreasing.all()
+    return (rows.key // 2).groupby(rows.circle).agg(list).to_dict()
+
+
+def test_a_tag_that_most_friends_have_anyway_names_nothing():
+    assert name_three_circles({1: range(25), 2: range(3)}) == {"a": [2]}
+
+
+def test_two_circles_start_with_different_tags_if_they_have_good_ones():
+    names = name_three_circles({1: range(12), 2: range(3), 3: range(6, 9)})
+    assert sorted(names["a"]) == [1, 2] and sorted(names["b"]) == [1, 3]
+    assert names["a"][0] != names["b"][0]
+    assert name_three_circles({1: range(12)}) == {"a": [1], "b": [1]}
+
+
+def test_a_tag_that_cuts_across_the_links_has_no_weight_and_crowding_raises_the_resolution():
+    groups = [range(start, start + 10) for start in range(0, 80, 10)]
+    follows = cliques_around(1000, *groups) + cliques_around(1001, *groups[:2])
+    tags = [(user, 1) for user in groups[0]] + [(user, 2) for user in range(0, 80, 10)]
+    tables = {"edges": edge_table(follows), "tags": tag_table(tags)}
+
+    def describe(batch):
+        n_owners = np.bincount(batch.tags.by_friend.data, minlength=batch.tags.n_columns)
+        weights = weigh_tags(batch, n_owners)
+        is_largest = batch.friends.lengths[batch.tags.keys.row_indices] == 80
+        by_tag = dict(zip(batch.tags.keys.data[is_largest] // 2, weights[is_largest], strict=True))
+        return by_tag, dict(zip(batch.friends.lengths, choose_resolutions(batch), strict=True))
+
+    ((weights, resolutions),) = map_batches(tables, describe)
+    assert weights == {1: RARE_TAG_WEIGHT, 2: 0}
+    assert resolutions[80] == pytest.approx(0.72 * (9 / 80 / 0.15) ** 0.3)
+    assert resolutions[20] == 0.95
+
+
 def test_examples_overrule_the_halves_and_are_measured():
-    """The examples prefer the tag that everyone owns, which tells circles apart least."""
+    """The examples prefer a tag that few members own."""
     egos = range(1000, 1040)
     groups = {"a": range(6), "b": range(6, 12)}
     group_tags = [(user, user // 6) for user in range(12)]
-    common_tags = [(user, 9) for user in range(12)]
+    rare_tags = [(user, 9) for user in range(3)]
     tables = {
         "edges": edge_table(
             [pair for ego in egos for pair in cliques_around(ego, *groups.values())]
         ),
-        "tags": tag_table(group_tags + common_tags),
+        "tags": tag_table(group_tags + rare_tags),
         "circles": pa.concat_tables(circle_table(ego, **groups) for ego in egos),
         "egos": pa.table({"user_id": egos}),
         "examples": pa.table({"user_id": egos, "circle": ["a"] * 40, "key": [18] * 40}),
     }
-    for has_examples, best_keys in ((False, {1, 3}), (True, {19})):
+    for has_examples, best_keys in ((False, {1, 3}), (True, {19, 3})):
         _, outputs = run(tables, discovers=False, has_ego_list=True, has_examples=has_examples)
         assert set(outputs["circle_tags"].query("rank == 1").key) == best_keys
 

@@ -87,6 +87,11 @@ def test_calibration_error_agrees_with_scikit_learn(seed):
     assert metrics.calibration_error(probabilities, truth, np.ones(300)) == pytest.approx(expected)
 
 
+def adjacency_matrix(edges, user_ids):
+    graph = relational.WholeGraph.of(edges, user_ids)
+    return graph.adjacency(), graph.rows
+
+
 def test_recall_counts_ties_at_the_cut_in_part():
     scores = np.array([3.0, 2, 2, 1])
     truth = np.array([True, True, False, True])
@@ -98,7 +103,7 @@ def test_recall_counts_ties_at_the_cut_in_part():
 
 def test_modmax_gives_the_toy_networks_published_vector():
     published = [-0.1185, -0.4043, -0.4473, -0.4473, 0.3093, 0.2628, 0.1690, 0.3241, 0.3522]
-    adjacency, user_rows = relational.adjacency_matrix(edge_table(TOY), pa.array(range(1, 10)))
+    adjacency, user_rows = adjacency_matrix(edge_table(TOY), pa.array(range(1, 10)))
 
     vector = relational.modularity_vectors(adjacency, 1)[user_rows, 0]
 
@@ -108,7 +113,7 @@ def test_modmax_gives_the_toy_networks_published_vector():
 def test_sparse_modmax_agrees_with_networkx():
     edges = planted(users=1200)
     graph = nx.from_pandas_edgelist(edges.to_pandas(), "src", "dst")
-    adjacency, user_rows = relational.adjacency_matrix(edges, pa.array(list(graph)))
+    adjacency, user_rows = adjacency_matrix(edges, pa.array(list(graph)))
     _, all_vectors = np.linalg.eigh(nx.modularity_matrix(graph))
     expected = all_vectors[:, ::-1][:, :3]
 
@@ -120,7 +125,7 @@ def test_sparse_modmax_agrees_with_networkx():
 
 def test_neighbour_votes_fall_evenly_along_a_path():
     path = edge_table(nx.path_graph(5).edges)
-    adjacency, user_rows = relational.adjacency_matrix(path, pa.array(range(5)))
+    adjacency, user_rows = adjacency_matrix(path, pa.array(range(5)))
     ends = user_rows[[0, 4]]
 
     beliefs = relational.neighbour_votes(adjacency, ends, truth=np.array([[True], [False]]))

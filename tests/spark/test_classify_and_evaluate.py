@@ -77,7 +77,15 @@ def test_evaluate_runs_every_baseline_on_tables_of_any_age(warehouse, labels_fil
         os.utime(commit, (1.6e9, 1.6e9))  # older than Delta lets time travel go
     summary = succeed("evaluate", labels=labels_file, out=warehouse, shares=0.5, splits=2)
     f1 = metric_by_method(warehouse, "micro_f1")
-    assert set(f1.index) == {"coterie", "paper", "modmax", "wvrn", "degree", "majority"}
+    assert set(f1.index) == {
+        "coterie",
+        "paper",
+        "modmax",
+        "spreading",
+        "wvrn",
+        "degree",
+        "majority",
+    }
     assert f1["coterie"] > 0.95
     assert max(f1["degree"], f1["majority"]) < 0.4
     assert f"{100 * f1['coterie']:.1f}±" in summary

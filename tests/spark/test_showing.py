@@ -13,6 +13,7 @@ from coterie.arrays.xxhash import xxhash64
 from coterie.dimensions.state import DimensionsState
 from coterie.jobs import contents, showing
 from coterie.jobs.folder import Folder
+from coterie.report.description import describe_dimension
 from coterie.tables.digests import handle_digests
 from coterie.tables.leaver_lists import LeaverLists
 from coterie.tables.leavers import handle_digest
@@ -88,7 +89,10 @@ def test_the_report_stands_alone_and_keeps_text_as_text(out, tmp_path):
     expected_texts = {
         MARKUP,
         "<i> + graph",
-        "Dimensions that drive each label",
+        "Labels from the graph",
+        "Labels from all sources together",
+        "Communities",
+        "Diagnostics",
         "Degrees",
         "Convergence",
         "Calibration",
@@ -145,13 +149,19 @@ def hide_both_ways(spark, out, users, monkeypatch):
 def assert_same_dimensions(erased, shown, leavers):
     expected = erased.state(DimensionsState).dimensions
     dimensions = shown.dimensions.recounted()
-    assert as_sorted(dimensions.summary) == as_sorted(erased.table("dimensions").toArrow())
+    assert as_sorted(dimensions.summary) == as_sorted(
+        erased.table("dimensions").drop("members").toArrow()
+    )
     assert dimensions.space.landmarks == expected.space.landmarks
     assert dimensions.space.users == expected.space.users
     assert dimensions.space.edges == expected.space.edges
     for row in as_sorted(expected.profiles.drop("mix").toArrow())[:25]:
         user = str(row.pop("user_id"))
         assert dimensions.profile(user).to_pylist() == [row]
+    for row in erased.table("dimensions").collect()[:6]:
+        found = describe_dimension(shown, row.dimension, top=100)
+        assert (found["edges"], found["members"]) == (row.edges, row.members)
+        assert set(leavers).isdisjoint(each["user_id"] for each in found["core_members"])
     assert not any(len(dimensions.profile(user)) for user in leavers)
 
 

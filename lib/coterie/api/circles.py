@@ -151,7 +151,7 @@ class CircleTaggerModel(LoadsPublished, _TaggerBase, Model):
         if result is None:
             result = self._name_circles(dataset)
         assert result.tags is not None
-        return result.tags.select("ego", "circle", "tag", "score", "rank")
+        return result.tags.select("ego", "circle", "tag", "score", "rank", "share")
 
     def _reusable_fit(self) -> _FitRecord | None:
         """Return the record of `fit`, if the model would load the same edges and tags."""

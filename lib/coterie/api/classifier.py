@@ -9,13 +9,21 @@ from coterie.api.datasets import Dataset
 from coterie.api.dimensions import SocialDimensionsModel
 from coterie.api.params import Configured
 from coterie.api.published import LoadsPublished, load_state, stored_settings
+from coterie.api.quality import quality_frame
 from coterie.api.work import call_context, distinct_user_ids
 from coterie.classify.kernels.model import Classifier
-from coterie.classify.stage import fit_classifier, load_model, save_model, score_users
+from coterie.classify.stage import (
+    TrainedClassifier,
+    fit_classifier,
+    load_model,
+    save_model,
+    score_profiles,
+)
 from coterie.classify.state import ClassifierState
 from coterie.errors import CoterieError
 from coterie.settings import ClassifierSettings
 from coterie.tables.ids import semi_join, with_id_type
+from coterie.tables.scratch import Scratch
 from coterie.tables.storage import StoragePath
 from coterie.tables.warehouse import Warehouse
 
@@ -60,6 +68,7 @@ class LabelClassifierModel(LoadsPublished, _OnDimensions, Model):
     """
 
     _classifier: Classifier
+    _reach: DataFrame | None  # the labels around each user, if the classifier reads them
     _training_labels: DataFrame  # user_id and labels, by which predictions are `in_training`
 
     counts: dict[str, int]
@@ -70,11 +79,17 @@ class LabelClassifierModel(LoadsPublished, _OnDimensions, Model):
         """The labels that the model can predict."""
         return self._classifier.labels
 
+    @property
+    def label_quality(self) -> DataFrame:
+        """How well each label is predicted for held-out users, as in the table of that name."""
+        return quality_frame(self._training_labels.sparkSession, self._classifier)
+
     def _transform(self, dataset: Dataset) -> DataFrame:
         dimensions = self._require_dimensions()._dimensions
         users = distinct_user_ids(dimensions.profiles.sparkSession, dataset)
         profiles = semi_join(dimensions.profiles, users)
-        return score_users(self._classifier, profiles, self._training_labels, self._settings().top)
+        trained = TrainedClassifier(self._classifier, self._reach)
+        return score_profiles(trained, profiles, self._training_labels, self._settings().top)
 
     @classmethod
     def _from_folder(cls, warehouse: Warehouse) -> Self:
@@ -87,6 +102,7 @@ class LabelClassifierModel(LoadsPublished, _OnDimensions, Model):
             )
         model = cls(dimensions, **stored_settings(stored, ClassifierSettings))
         model._classifier = state.model
+        model._reach = state.reach
         model._training_labels = with_id_type(state.labels, dimensions._dimensions.id_type)
         model._data_folder = stored.folder
         model.counts = {}
@@ -95,12 +111,14 @@ class LabelClassifierModel(LoadsPublished, _OnDimensions, Model):
     def _save_files(self, folder: StoragePath) -> None:
         super()._save_files(folder)
         save_model(self._classifier, folder)
+        Scratch(folder).materialize_if_any("reach", self._reach)
         self._training_labels.write.parquet((folder / "labels").uri)
         (folder / "counts.json").write_json(self.counts)
 
     def _load_files(self, folder: StoragePath) -> None:
         super()._load_files(folder)
         self._classifier = load_model(folder)
+        self._reach = Scratch(folder).read_if_exists("reach")
         self.counts = (folder / "counts.json").read_json()
         self._training_labels = folder.spark.read.parquet((folder / "labels").escaped_uri)
 
@@ -122,7 +140,9 @@ class LabelClassifier(_OnDimensions, Estimator[LabelClassifierModel]):
         settings = self._settings()
         with call_context(dimensions.profiles) as context:
             labels = context.labels(dataset, settings.audience)
-            model._classifier = fit_classifier(dimensions, labels, settings, context.journal)
+            model._classifier, model._reach = fit_classifier(
+                dimensions_model._fitted, labels, settings, *context
+            )
         model._training_labels = labels.with_id_type(dimensions.id_type)
         model.counts = context.journal.counts
         return model

@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame
 from coterie.api.datasets import Dataset, as_dataframe, is_path
 from coterie.api.params import Configured
 from coterie.api.published import LoadsPublished, load_state, stored_settings
+from coterie.api.quality import quality_frame
 from coterie.api.work import CallContext, call_context
 from coterie.errors import CoterieError
 from coterie.features.state import FeaturesState
@@ -66,6 +67,11 @@ class SourceFusionModel(LoadsPublished, _FusionBase, Model):
 
     _state: TrainedFusion
     source_weights: DataFrame
+
+    @property
+    def label_quality(self) -> DataFrame:
+        """How well each label is predicted for held-out users, as in the table of that name."""
+        return quality_frame(self.source_weights.sparkSession, self._state.model)
 
     def using(self, accounts: Dataset | None) -> Self:
         """Set the accounts table with which `transform` maps account ids to users."""

@@ -31,6 +31,20 @@ def run_steps(batches: Batches, steps: Sequence[BatchStep]) -> Batches:
     return map(_decode_dictionaries, batches)
 
 
+def run_branches(batches: Batches, branches: Sequence[Sequence[BatchStep]]) -> Batches:
+    """Send each row through the steps of the branch that its last column numbers.
+
+    The rows are held all at once, so they should be few, such as the paths of files.
+    """
+    batches_by_branch: list[list[pa.RecordBatch]] = [[] for _ in branches]
+    for batch in batches:
+        for number, branch_batches in enumerate(batches_by_branch):
+            rows = batch.filter(pc.equal(batch.columns[-1], number))
+            branch_batches.append(rows.remove_column(batch.num_columns - 1))
+    for steps, branch_batches in zip(branches, batches_by_branch, strict=True):
+        yield from run_steps(iter(branch_batches), steps)
+
+
 def select(batches: Batches, names: list[str]) -> Batches:
     """Keep these columns, in this order."""
     return (batch.select(names) for batch in batches)

@@ -31,6 +31,7 @@ class _LanesType(types.Type):
 
 _LANES = _LanesType("lanes")
 _MATRIX = types.Array(types.float32, 2, "C")
+_BFLOAT16_MATRIX = types.Array(types.uint16, 2, "C", readonly=True)
 
 
 @register_model(_LanesType)
@@ -48,11 +49,13 @@ def zero_rows(n_rows: int) -> Floats:
     return padded[start : start + n_rows * N_LANES].reshape(n_rows, N_LANES)
 
 
-def _row_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _row_pointer(
+    context: Any, builder: Any, signature: Any, arguments: Any, row_type: Any = _VECTOR
+) -> Any:
     """Emit the address of a row, given a matrix and the row's index as the first two arguments."""
-    matrix = context.make_array(_MATRIX)(context, builder, arguments[0])
+    matrix = context.make_array(signature.args[0])(context, builder, arguments[0])
     row = context.cast(builder, arguments[1], signature.args[1], types.intp)
-    return builder.gep(builder.bitcast(matrix.data, _VECTOR.as_pointer()), [row])
+    return builder.gep(builder.bitcast(matrix.data, row_type.as_pointer()), [row])
 
 
 def _load_row(_typing_context: Any, _matrix_type: Any, row_type: Any) -> Any:
@@ -61,6 +64,16 @@ def _load_row(_typing_context: Any, _matrix_type: Any, row_type: Any) -> Any:
         return builder.load(pointer, align=_LANE_BYTES)
 
     return _LANES(_MATRIX, row_type), generate
+
+
+def _load_bfloat16_row(_typing_context: Any, _matrix_type: Any, row_type: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        halves, words = (ir.VectorType(ir.IntType(bits), N_LANES) for bits in (16, 32))
+        pointer = _row_pointer(context, builder, signature, arguments, halves)
+        widened = builder.zext(builder.load(pointer, align=2), words)
+        return builder.bitcast(builder.shl(widened, words([16] * N_LANES)), _VECTOR)
+
+    return _LANES(_BFLOAT16_MATRIX, row_type), generate
 
 
 def _store_row(_typing_context: Any, _matrix_type: Any, row_type: Any, _lanes_type: Any) -> Any:
@@ -117,6 +130,9 @@ _define_operator(operator.mul, ir.IRBuilder.fmul)
 
 load_row: Callable[..., Any] = intrinsic(_load_row)
 """`load_row(matrix, row)` reads a vector from a matrix that `zero_rows` made, with no checks."""
+
+load_bfloat16_row: Callable[..., Any] = intrinsic(_load_bfloat16_row)
+"""`load_bfloat16_row(matrix, row)` reads one from uint16 that hold the high halves of floats."""
 
 store_row: Callable[..., None] = intrinsic(_store_row)
 """`store_row(matrix, row, vector)` writes one there."""

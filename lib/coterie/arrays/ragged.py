@@ -109,3 +109,15 @@ def records_from_arrow(rows: pa.Array, dtype: np.dtype[Any]) -> Array:
     """View a fixed-size binary array as a structured numpy array of this dtype."""
     _, data = rows.buffers()
     return np.frombuffer(data, dtype, count=len(rows), offset=rows.offset * dtype.itemsize)
+
+
+def rows_to_arrow(rows: Array) -> pa.Array:
+    """View a contiguous array as one fixed-size binary value for each index of its first axis."""
+    flat = rows.reshape(len(rows), -1)
+    return records_to_arrow(flat.view(f"V{flat.shape[1] * flat.itemsize}").ravel())
+
+
+def rows_from_arrow(rows: pa.Array, dtype: type[np.generic]) -> Array:
+    """View fixed-size binary values as a matrix of this dtype, with a row for each."""
+    records = records_from_arrow(rows, np.dtype(f"V{rows.type.byte_width}"))
+    return records.view(dtype).reshape(len(rows), -1)

@@ -16,7 +16,7 @@ _ROWS_PER_COMPONENT = 10
 """Asking fewer rows of each component keeps more detail, but also more noise."""
 
 _MIN_COMPONENTS = 32
-_MAX_COMPONENTS = 256
+_MAX_COMPONENTS = 128
 """More components keep more detail, but the Gram matrices made of them grow as their square."""
 
 _POWER_ITERATIONS = 4

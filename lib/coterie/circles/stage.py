@@ -77,7 +77,7 @@ class TaggedCircles(NamedTuple):
     """Circles, the tags that name them, and the tagger that chose those."""
 
     circles: DataFrame  # ego, circle, member
-    tags: DataFrame | None  # ego, circle, tag, score, rank; None if they were not named
+    tags: DataFrame | None  # ego, circle, tag, score, rank, share; None if they were not named
     coefficients: list[float]  # the intercept, and then one for each feature
 
 
@@ -105,7 +105,9 @@ def make_circles(
 
     circle_tags = None
     if spellings is not None:
-        by_key = results.table("circle_tags", f"{id_schema}, key long, score double, rank int")
+        by_key = results.table(
+            "circle_tags", f"{id_schema}, key long, score double, rank int, share double"
+        )
         circle_tags = by_key.join(spellings, "key", "inner").drop("key")
 
     if params.discovers:

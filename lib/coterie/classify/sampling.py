@@ -53,6 +53,7 @@ class Sample(NamedTuple):
 
     rows: DataFrame  # the population's columns, labels (null if unknown) and chance
     names: list[str]  # the labels that some user in the population has
+    sizes: list[int]  # how many users in the population have each
     n_labelled: int  # the labelled users in the population, before sampling
     has_negatives: bool  # some user in the population is listed as having no label
 
@@ -95,7 +96,8 @@ def sample_users(
     candidates = population.rows.join(user_labels, "user_id", "left" if audience else "inner")
     is_sampled = user_hash_uniform(seed, "sample") < F.col("chance")
     rows = candidates.withColumn("chance", chance).where(is_sampled)
-    return Sample(rows, names, counts.n_inside, _NO_LABEL in counts.by_label)
+    sizes = [counts.by_label[name] for name in names]
+    return Sample(rows, names, sizes, counts.n_inside, _NO_LABEL in counts.by_label)
 
 
 def _count_labels(user_labels: DataFrame, population: DataFrame) -> _LabelCounts:

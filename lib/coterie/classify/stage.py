@@ -8,26 +8,39 @@ label, the users who most resemble that label's seed users.
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import NamedTuple
 
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from coterie.arrays.packing import Payload
 from coterie.arrays.types import Floats
+from coterie.classify.kernels import spectrum
 from coterie.classify.kernels.features import MAX_WEIGHTS, FeatureLayout
 from coterie.classify.kernels.linear import LinearModel
-from coterie.classify.kernels.model import Classifier, train
+from coterie.classify.kernels.model import (
+    LINEAR_SCORES,
+    Classifier,
+    replace_profiles_by_scores,
+    train,
+)
 from coterie.classify.kernels.scoring import Scorer, audience_candidates, predict_batches
-from coterie.classify.kernels.spectrum import ProfileTask, landmark_coordinates
+from coterie.classify.kernels.spreading import choose_labels
 from coterie.classify.labels import Labels
 from coterie.classify.sampling import Population, Sample, sample_users
-from coterie.dimensions.model import Dimensions
+from coterie.classify.spreading import spread_labels
+from coterie.dimensions.kernels.space import Space
+from coterie.dimensions.model import Dimensions, DimensionsModel
 from coterie.errors import CoterieError
 from coterie.journal import Journal
 from coterie.settings import AudienceSettings, ClassifierSettings
-from coterie.spark.batches import map_batches
+from coterie.spark.batches import map_batches, select_columns
 from coterie.spark.tasks import run_in_one_task
+from coterie.tables import ids
+from coterie.tables.scratch import Scratch
 from coterie.tables.storage import StoragePath
+
+_MAX_LABELS_TO_SHUFFLE = 128
+"""With more labels than this, a user's scores take more bytes than their profile."""
 
 _MODEL_FILE = "model.arrow"
 _PREDICTION_SCHEMA = (
@@ -36,17 +49,37 @@ _PREDICTION_SCHEMA = (
 )
 
 
+class TrainedClassifier(NamedTuple):
+    """A classifier, and the user_id and reach of every user if it has `spread_labels`."""
+
+    model: Classifier
+    reach: DataFrame | None = None
+
+
 def fit_classifier(
-    dimensions: Dimensions, labels: Labels, settings: ClassifierSettings, journal: Journal
-) -> Classifier:
-    """Train a model of these labels on the users' profiles."""
+    graph: DimensionsModel,
+    labels: Labels,
+    settings: ClassifierSettings,
+    scratch: Scratch,
+    journal: Journal,
+) -> TrainedClassifier:
+    """Train a model of these labels on the users' profiles, and on the labels around them."""
+    dimensions = graph.dimensions
     space = dimensions.space
     audience = wants_audience(labels, settings, journal)
-    # The embedding is a single task and needs no labels, so it runs while the labels are counted.
+    # The embedding is a single task and needs no labels, so it runs while the labels are spread.
     with ThreadPoolExecutor(1) as pool:
         embedding = pool.submit(embed_landmarks, dimensions, audience)
         sample = sample_users(Population.of(dimensions), labels, audience, settings.seed, journal)
-    require_learnable(sample, labels, audience, space.k)
+        require_learnable(sample, labels, audience, space.k)
+        rows = sample.rows
+        spread = None
+        reach = None
+        if uses_spreading(space, audience):
+            spread = choose_labels(sample.sizes)
+            names = [sample.names[index] for index in spread]
+            reach = spread_labels(graph, labels.rows, names, settings.seed, scratch)
+            rows = rows.join(reach.where("is_labelled"), "user_id", "left")
     layout = FeatureLayout.of(space, len(sample.names), audience, embedding.result())
     journal.counts["labels"] = len(sample.names)
 
@@ -57,10 +90,20 @@ def fit_classifier(
         audience=audience,
         seed=settings.seed,
         penalty=settings.penalty,
+        spread_labels=spread,
     )
-    rows = sample.rows.select("user_id", "labels", "chance", *layout.input_columns)
-    linear = LinearModel.from_payload(run_in_one_task(task, rows=rows))
-    return Classifier(space.space_id, sample.names, layout, linear)
+    columns = [*layout.input_columns, *([] if reach is None else ["reach"])]
+    payload = run_in_one_task(task, rows=rows.select("user_id", "labels", "chance", *columns))
+    layout = FeatureLayout.from_payload(layout._asdict() | {"ranks": payload["ranks"]})
+    model = Classifier(space.space_id, sample.names, layout, LinearModel.from_payload(payload))
+    if reach is None or not model.spread_labels:
+        return TrainedClassifier(model)
+    return TrainedClassifier(model, select_columns(reach, ["user_id", "reach"]))
+
+
+def uses_spreading(space: Space, audience: bool) -> bool:
+    """Return whether labels are spread. That adds nothing to an audience, nor is it the paper's."""
+    return not audience and space.preset != "paper"
 
 
 def wants_audience(labels: Labels, settings: AudienceSettings, journal: Journal) -> bool:
@@ -102,27 +145,44 @@ def require_learnable(sample: Sample, labels: Labels, audience: bool, k: int) ->
 
 def embed_landmarks(dimensions: Dimensions, audience: bool) -> Floats | None:
     """Return the spectral coordinates of the best-connected users, if the model will use any."""
-    if audience:
+    space = dimensions.space
+    if audience or not spectrum.is_applicable(space):
         return None
+    profiles = select_columns(dimensions.profiles, ["user_id", "ties"])
+    if (rate := spectrum.sampling_rate(space)) < 1:
+        sample = partial(spectrum.sample_profiles, rate=rate)
+        profiles = map_batches(profiles, sample, profiles.schema)
+    task = partial(spectrum.embed, n_landmarks=len(space.landmarks))
+    coordinates: Floats | None = run_in_one_task(task, profiles=profiles)["coordinates"]
+    return coordinates
 
-    def run_on_executor(task: ProfileTask) -> Payload:
-        profiles = dimensions.profiles.select("user_id", "degree", "ties")
-        return run_in_one_task(task, profiles=profiles)
 
-    return landmark_coordinates(dimensions.space, run_on_executor)
+def score_profiles(
+    trained: TrainedClassifier, profiles: DataFrame, known: DataFrame, top: int
+) -> DataFrame:
+    """Return the rows of `predictions` for these profiles. The rest is as in `score_users`."""
+    model, reach = trained
+    rows = select_columns(profiles, ["user_id", *model.input_columns])
+    if len(model.labels) <= _MAX_LABELS_TO_SHUFFLE:
+        schema = f"user_id {rows.dtypes[0][1]}, {LINEAR_SCORES} binary"
+        rows = map_batches(rows, partial(replace_profiles_by_scores, model=model), schema)
+    if reach is not None:
+        reach = ids.matching_ids(reach, rows.schema["user_id"].dataType)
+        rows = rows.join(reach.hint("shuffle_hash"), "user_id", "left")
+    return score_users(model, rows, known, top)
 
 
 def score_users(
-    model: Scorer, profiles: DataFrame, known: DataFrame, top: int, carried: Sequence[str] = ()
+    model: Scorer, users: DataFrame, known: DataFrame, top: int, carried: Sequence[str] = ()
 ) -> DataFrame:
-    """Return the rows of `predictions` for these profiles.
+    """Return the rows of `predictions` for these users, who have the columns that the model reads.
 
     `known` holds the user_id and labels of the training set, and `carried` names columns of the
-    profiles to copy to the result. A classifier gives each user's best labels, with a null rank.
+    users to copy to the result. A classifier gives each user's best labels, with a null rank.
     An audience gives each label's `top` users, without its seeds.
     """
     passthrough = ["user_id", *carried]
-    rows = profiles.select(*passthrough, *model.input_columns).join(known, "user_id", "left")
+    rows = users.join(known, "user_id", "left")
     fields = [f"{name} {rows.schema[name].dataType.simpleString()}" for name in passthrough]
     schema = ", ".join([*fields, _PREDICTION_SCHEMA])
 

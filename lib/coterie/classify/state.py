@@ -7,8 +7,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from coterie.classify.kernels.model import Classifier
-from coterie.classify.stage import load_model, save_model, score_users
-from coterie.dimensions.model import Dimensions
+from coterie.classify.spreading import spread_labels
+from coterie.classify.stage import TrainedClassifier, load_model, save_model, score_profiles
+from coterie.dimensions.model import Dimensions, DimensionsModel
+from coterie.spark.batches import select_columns
 from coterie.tables import ids
 from coterie.tables.leavers import Leavers
 from coterie.tables.merging import RowChanges
@@ -26,6 +28,8 @@ class ClassifierState(State):
         labels: The user_id and labels of the training set. An audience of format 1 lacks them.
         candidates: The only users to score, or None for everyone.
         top: The size of each audience.
+        reach: The user_id and reach of each user, if the model has `spread_labels`.
+        seed: The seed with which those labels were spread.
         predictions: The published table.
         change: The rows in which that differs from the table before, if they are few.
     """
@@ -37,6 +41,8 @@ class ClassifierState(State):
     labels: DataFrame | None
     candidates: DataFrame | None
     top: int
+    reach: DataFrame | None = None
+    seed: int = 0
     predictions: DataFrame | None = None
     change: RowChanges | None = None
 
@@ -52,17 +58,20 @@ class ClassifierState(State):
             labels = trained_on.withColumn("labels", F.array().cast("array<string>"))
             if stored.manifest["settings"].get("candidates"):
                 candidates = predictions.select("user_id").distinct()
-        return cls(model, labels, candidates, stored.manifest.get("top", 0), predictions)
+        top = stored.manifest.get("top", 0)
+        seed = stored.manifest["settings"].get("seed", 0)
+        return cls(model, labels, candidates, top, stored.table("reach"), seed, predictions)
 
     def save(self, folder: StoragePath) -> Self:
-        """Store the model and the two lists of users."""
+        """Store the model, the two lists of users, and any reach."""
         save_model(self.model, folder)
         labels = Scratch(folder).materialize_if_any("labels", self.labels)
         candidates = Scratch(folder).materialize_if_any("candidates", self.candidates)
-        return replace(self, labels=labels, candidates=candidates)
+        reach = Scratch(folder).materialize_if_any("reach", self.reach)
+        return replace(self, labels=labels, candidates=candidates, reach=reach)
 
     def drop_users(self, leavers: Leavers) -> Self:
-        """Drop the leavers' labels and predictions."""
+        """Drop the leavers' labels, reach and predictions."""
         change = None
         if self.predictions is not None:
             theirs = ids.semi_join(self.predictions, leavers.users)
@@ -71,9 +80,21 @@ class ClassifierState(State):
             self,
             labels=leavers.drop_rows(self.labels),
             candidates=leavers.drop_rows(self.candidates),
+            reach=leavers.drop_rows(self.reach),
             predictions=leavers.drop_rows(self.predictions),
             change=change,
         )
+
+    def spread_again(
+        self, graph: DimensionsModel, users: DataFrame | None, scratch: Scratch
+    ) -> Self:
+        """Return the state with the reach that these users, or everyone, have in a new graph."""
+        assert self.labels is not None and self.reach is not None
+        reach = spread_labels(graph, self.labels, self.model.spread_labels, self.seed, scratch)
+        reach = select_columns(reach, ["user_id", "reach"])
+        if users is not None:
+            reach = ids.anti_join(self.reach, users).union(ids.semi_join(reach, users))
+        return replace(self, reach=scratch.unique_subfolder().materialize("reach", reach))
 
     def score(self, dimensions: Dimensions) -> DataFrame:
         """Return the rows of `predictions` for these profiles, or for the candidates among them."""
@@ -82,7 +103,7 @@ class ClassifierState(State):
         if self.candidates is not None:
             profiles = ids.semi_join(profiles, self.candidates)
         labels = ids.with_id_type(self.labels, dimensions.id_type)
-        return score_users(self.model, profiles, labels, self.top)
+        return score_profiles(TrainedClassifier(self.model, self.reach), profiles, labels, self.top)
 
     def facts(self) -> dict[str, Any]:
         """Return the space that the model belongs to, its labels and its settings."""

@@ -13,8 +13,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from coterie.dimensions.kernels.folding import counts_by_dimension
-from coterie.dimensions.kernels.profiles import count_members, drop_ties
+from coterie.dimensions.kernels.profiles import count_weighed, drop_ties
 from coterie.dimensions.kernels.space import Space, replace_column
+from coterie.dimensions.members import recount_members
 from coterie.dimensions.model import Dimensions, DimensionsModel
 from coterie.dimensions.nodes import user_endpoints
 from coterie.dimensions.update import without_users
@@ -59,6 +60,7 @@ def drop_users(model: DimensionsModel, leavers: Leavers) -> Erasure:
         remaining = remaining.mapInArrow(partial(drop_ties, is_dropped=is_dropped), profiles.schema)
 
     touched = lost_degrees.select("user_id").union(their_profiles.select("user_id")).distinct()
+    space = recount_members(space, model.edges, edges, touched)
     erased = DimensionsModel(Dimensions(space, remaining), edges, model.node_dimensions)
     return Erasure(erased, touched, departed)
 
@@ -78,13 +80,13 @@ def split_edges(edges: DataFrame, space: Space, leavers: Leavers) -> tuple[DataF
 
 def _without_counts(space: Space, lost_sizes: np.ndarray, departed: DataFrame) -> Space:
     """Subtract the lost edges in each dimension, and the departed users, from a space's counts."""
-    lost_members = np.zeros(space.k, np.int64)
-    lost_members += sum_over_batches(partial(count_members, k=space.k), departed).get("members", 0)
+    lost_weighed = np.zeros(space.k, np.int64)
+    lost_weighed += sum_over_batches(partial(count_weighed, k=space.k), departed).get("weighed", 0)
     summary = space.dimensions
     dimension_ids = summary["dimension"].to_numpy()
     # With direction, a cluster's edges are in its even dimension, and the odd one shows them too.
     edge_ids = dimension_ids - dimension_ids % 2 if space.directed else dimension_ids
-    for column, lost in (("edges", lost_sizes[edge_ids]), ("users", lost_members[dimension_ids])):
+    for column, lost in (("edges", lost_sizes[edge_ids]), ("users", lost_weighed[dimension_ids])):
         summary = replace_column(
             summary, column, [np.maximum(summary[column].to_numpy() - lost, 0)]
         )

@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DataType
+from pyspark.sql.types import DataType, StringType
 
 from coterie.dimensions.kernels.nodes import FIRST_PREFIX
 from coterie.dimensions.kernels.space import Space
 from coterie.graph.edges import ENDPOINTS, TYPE_COLUMNS, Edges
+from coterie.spark.batches import select_columns
 
 MAX_TYPE_SCALE = 100
 """The most by which a rare type of edge is weighted up to match the commonest.
@@ -58,6 +59,25 @@ class NodeEncoding(NamedTuple):
             rows = _balance_edge_types(rows)
         weight = ["weight"] if "weight" in rows.columns else []
         return rows.select(*self._encoded_endpoints(), *weight)
+
+    def encode_endpoints(self, edge_dimensions: DataFrame) -> DataFrame:
+        """Return only the src and dst of published edges, with any prefixes."""
+        if self.is_plain:
+            return select_columns(edge_dimensions, ENDPOINTS)
+        return edge_dimensions.select(*self._encoded_endpoints())
+
+    def encode_users(self, rows: DataFrame) -> DataFrame:
+        """Give the column `user_id` any prefix. With direction, it names the side that follows."""
+        if self.is_plain:
+            return rows
+        return rows.withColumn("user_id", F.concat(F.lit(chr(FIRST_PREFIX)), "user_id"))
+
+    def decode_users(self, rows: DataFrame) -> DataFrame:
+        """Undo `encode_users`, and drop the rows of all other nodes."""
+        if self.is_plain:
+            return rows
+        users = rows.where(F.ascii("user_id") == FIRST_PREFIX)
+        return users.withColumn("user_id", _decode_id("user_id", StringType()))
 
     def encode_assignment(self, edge_dimensions: DataFrame) -> DataFrame:
         """Return published edges as the kernels knew them, with each one's cluster as dimension."""

@@ -16,14 +16,15 @@ from pyspark.sql import DataFrame
 from coterie.arrays.ragged import Ragged, as_array
 from coterie.arrays.types import Bools, Ints
 from coterie.dimensions.kernels.folding import counts_by_dimension, fold_in, with_sizes
-from coterie.dimensions.kernels.profiles import count_members
+from coterie.dimensions.kernels.profiles import count_weighed
 from coterie.dimensions.kernels.space import Space, replace_column
+from coterie.dimensions.members import recount_members
 from coterie.dimensions.model import Dimensions, DimensionsModel, edge_schema, profile_schema
 from coterie.dimensions.stage import make_recipe, with_previous_dimension
 from coterie.graph.changes import EdgeChanges, directed_follows, incident_edges
 from coterie.graph.edges import endpoint_ids
 from coterie.graph.runners import ProgramResults, run_program
-from coterie.graph.sizing import choose_blocks
+from coterie.graph.sizing import ASSUMED_ID_BYTES, choose_blocks
 from coterie.journal import Journal
 from coterie.settings import DimensionsSettings
 from coterie.spark.machine import executor_resources
@@ -36,9 +37,6 @@ REFIT_DRIFT = 0.2
 
 A lower value keeps the dimensions closer to the graph, at the price of more refits.
 """
-
-_ASSUMED_ID_BYTES = 32
-"""The length of an id, for sizing blocks. Measuring it would take another pass over the edges."""
 
 
 class FoldInResult(NamedTuple):
@@ -61,7 +59,7 @@ class _Counts(NamedTuple):
     """What a part of the graph adds to the counts in a `Space`."""
 
     sizes: Ints  # edges in each dimension
-    members: Ints  # users in each dimension
+    weighed: Ints  # users with a weight in each dimension
     users: int
 
 
@@ -99,7 +97,7 @@ def fold_in_changes(
     else:
         max_users = min(2 * n_follows, space.users + size)
         n_blocks = settings.blocks or choose_blocks(
-            max_users, n_follows, _ASSUMED_ID_BYTES, executor_resources(follows.sparkSession)
+            max_users, n_follows, ASSUMED_ID_BYTES, executor_resources(follows.sparkSession)
         )
         stored = _stored_profiles(earlier.dimensions, follows, n_follows)
         tables = {"edges": follows, "touched": touched, "stored": stored}
@@ -119,7 +117,8 @@ def fold_in_changes(
         }
 
     departed = ids.anti_join(touched, new_profiles)
-    space = with_sizes(space, counts.sizes, counts.members)
+    space = with_sizes(space, counts.sizes, counts.weighed)
+    space = recount_members(space, old_edges, new_edges, touched)
     space = replace(
         without_users(space, departed),
         users=counts.users,
@@ -174,10 +173,10 @@ def _count_untouched(space: Space, old_edges: DataFrame, old_profiles: DataFrame
     edge_counts = old_edges.groupBy("dimension").count().toArrow()
     touched_sizes = counts_by_dimension(edge_counts, "count", k)
     # There is no total if every touched user is new.
-    touched_members = sum_over_batches(partial(count_members, k=k), old_profiles).get("members", 0)
+    touched_weighed = sum_over_batches(partial(count_weighed, k=k), old_profiles).get("weighed", 0)
     return _Counts(
         sizes=counts_by_dimension(space.dimensions, "edges", k) - touched_sizes,
-        members=counts_by_dimension(space.dimensions, "users", k) - touched_members,
+        weighed=counts_by_dimension(space.dimensions, "users", k) - touched_weighed,
         users=space.users - old_profiles.count(),
     )
 
@@ -186,7 +185,7 @@ def _add_touched(untouched: _Counts, results: ProgramResults) -> _Counts:
     """Return the whole graph's counts, given the results of `fold_in`."""
     return _Counts(
         sizes=results.payload["sizes"],  # these include the untouched edges
-        members=untouched.members + results.payload["members"],
+        weighed=untouched.weighed + results.payload["weighed"],
         users=untouched.users + results.payload["users"],
     )
 

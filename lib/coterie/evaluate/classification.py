@@ -6,9 +6,10 @@ of it. The methods are:
     coterie     the classifier, as `classify` trains it
     paper       Tang and Liu's recipe, on dimensions that are found as in their paper
     modmax      the same SVM on eigenvectors of the modularity matrix
+    spreading   label spreading
     wvrn        a vote among each user's neighbours
     degree      the same SVM on the degree alone
-    majority    the commonest label, for everyone
+    majority    the commonest labels, for everyone
 """
 
 from collections.abc import Sequence
@@ -21,12 +22,20 @@ from pyspark.sql import functions as F
 
 from coterie.arrays.types import Floats
 from coterie.classify.kernels.features import FeatureLayout
+from coterie.classify.kernels.spreading import message_bytes
 from coterie.classify.labels import Labels
 from coterie.classify.sampling import Population, Sample, sample_users
-from coterie.classify.stage import embed_landmarks, require_learnable, wants_audience
+from coterie.classify.stage import (
+    embed_landmarks,
+    require_learnable,
+    uses_spreading,
+    wants_audience,
+)
 from coterie.dimensions.kernels.space import Space
 from coterie.dimensions.model import Dimensions
+from coterie.dimensions.nodes import NodeEncoding
 from coterie.dimensions.stage import fit_dimensions
+from coterie.dimensions.traversal import count_blocks
 from coterie.errors import CoterieError
 from coterie.evaluate.kernels.methods import GRAPH_METHODS, evaluate_methods
 from coterie.evaluate.kernels.splits import Experiment
@@ -37,15 +46,15 @@ from coterie.spark.tasks import run_in_one_task
 from coterie.tables.intake import Intake
 from coterie.tables.scratch import Scratch
 
-MAX_EDGES = {"modmax": 2_000_000, "wvrn": 5_000_000, "paper": 20_000_000}
+MAX_EDGES = {"modmax": 2_000_000, "spreading": 5_000_000, "wvrn": 5_000_000, "paper": 20_000_000}
 """The largest graph for each baseline that reads the edges. Higher limits would compare more
-graphs, but modmax and wvrn hold the graph in one task, and paper clusters it all again."""
+graphs, but paper clusters it all again, and the others hold it in one task."""
 
 MAX_MODMAX_USERS = 100_000
 """Bounds modmax's eigensolver, which holds and orthogonalises hundreds of values per user."""
 
-MAX_WVRN_BELIEFS = 20_000_000
-"""The most users × labels for wvrn, which holds and updates a dense array of that size."""
+MAX_BELIEFS = 20_000_000
+"""The most users × labels for spreading and wvrn, which update a dense array of that size."""
 
 
 def compare_classifiers(
@@ -79,8 +88,17 @@ def compare_classifiers(
     layouts = dict.fromkeys(methods, layout)
     unused_columns = _profile_columns(dimensions) - set(layout.input_columns)
     inputs = {"rows": sample.rows.drop(*unused_columns)}
-    if not set(methods).isdisjoint(GRAPH_METHODS):
-        inputs["edges"] = edges.select("src", "dst")
+    spreads = "coterie" in methods and uses_spreading(space, audience)
+    if spreads and count_blocks(dimensions, message_bytes(n_labels)) > 1:
+        spreads = False
+        journal.note(
+            "coterie is measured without label spreading, since the graph does not fit one task. "
+            "The table label_quality measures the whole model."
+        )
+    if spreads or not set(methods).isdisjoint(GRAPH_METHODS):
+        encoding = NodeEncoding(tuple(space.kinds), directed=False)
+        inputs["edges"] = encoding.encode_endpoints(edges)
+        inputs["rows"] = encoding.encode_users(inputs["rows"])
     if "paper" in methods and space.preset != "paper":
         with journal.stage("finding the paper's dimensions"):
             paper = _fit_paper_dimensions(edges, settings.seed, scratch.subfolder("paper"))
@@ -187,8 +205,8 @@ def _exceeded_limit(method: str, space: Space, n_labels: int) -> str | None:
         return f"up to {MAX_EDGES[method]:,} edges"
     if method == "modmax" and space.users > MAX_MODMAX_USERS:
         return f"up to {MAX_MODMAX_USERS:,} users"
-    if method == "wvrn" and space.users * n_labels > MAX_WVRN_BELIEFS:
-        return f"up to {MAX_WVRN_BELIEFS:,} users × labels"
+    if method in ("spreading", "wvrn") and space.users * n_labels > MAX_BELIEFS:
+        return f"up to {MAX_BELIEFS:,} users × labels"
     return None
 
 

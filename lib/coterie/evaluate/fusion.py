@@ -7,8 +7,8 @@ import pyarrow as pa
 from coterie.classify.labels import Labels
 from coterie.evaluate.classification import plan_experiment, with_test_users
 from coterie.evaluate.kernels.fusion import Variant, compare_variants
-from coterie.fusion.joining import JoinedSources
-from coterie.fusion.stage import sample_each_source, sample_labelled
+from coterie.fusion.joining import JoinedSources, sample_each_source
+from coterie.fusion.stage import sample_labelled
 from coterie.journal import Journal
 from coterie.settings import EvaluationSettings, FusionSettings
 from coterie.spark.tasks import run_in_one_task

@@ -55,9 +55,9 @@ def learn_text_models(
             bag = F.struct(F.lit(len(keys)).alias("fit"), f"{document}.terms", f"{document}.counts")
             sampled_bags.append(F.when(has_words & is_sampled, bag))
             families = network.recipe.modelled_families(document)
-            options.append(
-                ("words" in families, document in families, settings.topics, settings.seed)
-            )
+            with_words = any(family.endswith("words") for family in families)
+            with_topics = any(family.endswith("topics") for family in families)
+            options.append((with_words, with_topics, settings.topics, settings.seed))
             keys.append((network.name, document))
     if not keys:
         return
@@ -88,7 +88,7 @@ def check_text_models(network: Network, model: FeaturesModel) -> list[str]:
         for family in network.recipe.modelled_families(document):
             if text_model is None or not text_model.gives(family):
                 lacking.append(family)
-            elif family == document:
+            elif family.endswith("topics"):
                 _require_same_n_topics(network, text_model)
     return lacking
 

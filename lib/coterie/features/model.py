@@ -30,7 +30,7 @@ class FeaturesModel:
         fit_id: Identifies the meaning of the columns. A fused model accepts only features with the
             id that it was trained on.
         learnt: For each network, any of the following.
-            "topics", "followee_topics", "retweet_topics": the fields of a `TextModel`, or None if
+            each of `recipe.DOCUMENTS`: the fields of a `TextModel`, or None if
                 there were no words. The one under "topics" serves all families of users' own text.
             "kinds": the common kinds of post.
             "columns": the categories of each profile column, or None for a column of numbers.

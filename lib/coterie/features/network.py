@@ -143,6 +143,7 @@ def _make_recipe(raw: RawNetwork, loaded: Mapping[str, Any]) -> Recipe:
         **dict.fromkeys(("lexicon", "emotion", "words", "topics"), has_posts or has_profiles),
         **dict.fromkeys(("demographics", "completeness"), bool(columns)),
         "posting": has_posts,
+        "bio_words": has_posts and "bio" in columns,
         "followee_topics": has_edges and "bio" in columns,
         "retweet_topics": "retweets" in loaded and "bio" in columns,
         # Posts that could retweet a profile give a count of friends, even if it is always 0.

@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 
 from coterie.arrays.packing import Payload
 from coterie.dimensions.erasure import drop_users
+from coterie.features.kernels.recipe import DOCUMENTS
 from coterie.features.kernels.text_model import TextModel
 from coterie.features.model import FeaturesModel
 from coterie.fusion.gathering import FeatureTable
@@ -102,7 +103,7 @@ def _without_handles(parts: Payload, leavers: Leavers) -> Payload:
 
     cleaned = dict(parts)
     for key, part in parts.items():
-        if key.endswith("topics") and part:
+        if key in DOCUMENTS and part:
             text_model = TextModel(**part)
             is_handle = leavers.are_mentioned(text_model.vocabulary)
             cleaned[key] = text_model.without_words(is_handle)._asdict()

@@ -91,7 +91,7 @@ def _records(network: Network) -> Iterator[DataFrame]:
         post = _text_item(F.col("text"), kind.alias("kind"))
         yield posts.select(name, "user_id", is_member, post.alias("posts"))
     if (profiles := network.profiles) is not None:
-        profile = _profile_item(profiles, with_text=network.posts is None)
+        profile = _profile_item(profiles, has_posts=network.posts is not None)
         yield profiles.select(name, "user_id", is_member, profile.alias("profiles"))
     if (follows := network.follows) is not None:
         rows, columns = _edge_columns(follows, network, "followee_topics")
@@ -109,13 +109,17 @@ def _text_item(content: Column, *fields: Column) -> Column:
     return F.struct(F.xxhash64(content).alias("hash"), content.alias("text"), *fields)
 
 
-def _profile_item(profiles: DataFrame, with_text: bool) -> Column:
-    """Return a profile's `values`, in which a list or a map is its length, and all its `text`."""
+def _profile_item(profiles: DataFrame, has_posts: bool) -> Column:
+    """Return a profile's `values`, in which a list or a map is its length, and its `text`.
+
+    That is only the bio if the network has posts, and otherwise every column of text.
+    """
     texts = []
     values = []
     for field in profiles.schema.fields[1:]:
         column = quoted_column(field.name)
-        if with_text and field.dataType.simpleString() in ("string", "array<string>"):
+        is_wanted = field.name == "bio" or not has_posts
+        if is_wanted and field.dataType.simpleString() in ("string", "array<string>"):
             texts.append(column)
         if isinstance(field.dataType, T.ArrayType | T.MapType):
             column = F.nullif(F.size(column), F.lit(0))
@@ -165,7 +169,7 @@ def _group_by_user(records: DataFrame) -> DataFrame:
         "typical_friends": [F.size(F.collect_set("typical_friends")).alias("n_typical")],
         **{
             document: [_sample(F.collect_set(document)).alias(document)]
-            for document in DOCUMENTS[1:]
+            for document in ("followee_topics", "retweet_topics")
         },
     }
     present = [column for name in records.columns for column in aggregates.get(name, [])]

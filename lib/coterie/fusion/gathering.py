@@ -11,7 +11,7 @@ from pyspark.sql.types import IntegralType
 from coterie.dimensions.model import DimensionsModel
 from coterie.dimensions.stage import fit_dimensions
 from coterie.errors import CoterieError
-from coterie.fusion import sources
+from coterie.fusion import neighbours, sources
 from coterie.fusion.accounts import Accounts
 from coterie.fusion.joining import MAX_SOURCES, JoinedSources, join_sources, to_pieces
 from coterie.fusion.kernels.packed import SourceSchema
@@ -19,6 +19,7 @@ from coterie.fusion.model import TrainedFusion
 from coterie.fusion.sources import PackedSource
 from coterie.fusion.vocabulary import commonest_features, store_blocks, to_blocks
 from coterie.graph.edges import EdgeOptions, load_edges
+from coterie.journal import Journal
 from coterie.settings import DimensionsSettings
 from coterie.tables import ids
 from coterie.tables.columns import EDGES, has_form
@@ -113,6 +114,29 @@ def gather_sources(
 
     # A new model's sources are sorted, so that the order of the options changes nothing.
     in_order = saved.schemas if saved else [schemas[name] for name in sorted(schemas)]
+    graph_names = (saved.graph_models if saved else graph_models).keys()
+    other_schemas = [schema for schema in in_order if schema.name not in graph_names]
+    reduction = saved.model.reduction if saved else None
+    has_both_kinds = graph_models and any(schema.name in schemas for schema in other_schemas)
+    if has_both_kinds and (saved is None or reduction is not None):
+        others = _join_others(other_schemas, packed, blocks, intake)
+        if saved is None:
+            reduction = neighbours.fit_reduction(others, seed)
+            in_order = [
+                neighbours.with_neighbour_features(each, reduction)
+                if each.name in graph_names
+                else each
+                for each in in_order
+            ]
+        assert reduction is not None
+        for schema in in_order:
+            if graph := graph_models.get(schema.name):
+                averages = neighbours.average_over_neighbours(
+                    graph, schema, others, reduction, seed, intake.scratch
+                )
+                # A user's sparse pieces add up, so the averages are simply one more.
+                packed[schema.name] = packed[schema.name].union(averages)
+
     joined = join_sources(
         in_order,
         to_pieces(in_order, packed, blocks),
@@ -122,7 +146,19 @@ def gather_sources(
         scratch=home or intake.scratch.unique_subfolder(),
         journal=intake.journal,
     )
-    return GatheredSources(joined, graph_models)
+    return GatheredSources(joined._replace(reduction=reduction), graph_models)
+
+
+def _join_others(
+    schemas: list[SourceSchema],
+    packed: Mapping[str, DataFrame],
+    blocks: DataFrame | None,
+    intake: Intake,
+) -> JoinedSources:
+    """Join the sources that are not graphs. The join of all sources counts their users."""
+    pieces = to_pieces(schemas, packed, blocks)
+    scratch = intake.scratch.unique_subfolder()
+    return join_sources(schemas, pieces, False, None, intake.excluded, scratch, Journal())
 
 
 def _require_valid_names(names: list[str], saved_names: list[str]) -> None:

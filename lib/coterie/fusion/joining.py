@@ -9,10 +9,12 @@ from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 
 from coterie.fusion.accounts import Accounts
+from coterie.fusion.kernels.encoding import Encoder
 from coterie.fusion.kernels.packed import SourceSchema, source_columns
 from coterie.fusion.kernels.pieces import PIECE_SCHEMA, blocks_to_pieces, join_pieces
 from coterie.journal import Journal
 from coterie.spark.batches import map_batches
+from coterie.spark.hashing import user_hash_uniform
 from coterie.tables import ids
 from coterie.tables.scratch import Scratch
 
@@ -21,6 +23,12 @@ MAX_SOURCES = 16
 
 Completion solves one system for each combination of sources that some user has, and each further
 source can double the number of combinations.
+"""
+
+SAMPLED_USERS = 20_000
+"""About how many users are sampled from each source, and from the labelled users.
+
+A larger sample gives a better encoder, completer and calibration, but one task must hold it.
 """
 
 
@@ -36,6 +44,7 @@ class JoinedSources(NamedTuple):
         shared_users_per_source: For each source, how many of its users have another source too.
         users_in_every_source: The number of users who have all of the sources.
         has_integer_ids: Whether outputs should turn `user_id` back into an integer.
+        reduction: What reduced the other sources, if graphs hold their averages over neighbours.
     """
 
     schemas: list[SourceSchema]
@@ -45,6 +54,7 @@ class JoinedSources(NamedTuple):
     shared_users_per_source: list[int]
     users_in_every_source: int
     has_integer_ids: bool
+    reduction: Encoder | None = None
 
     @property
     def source_count(self) -> Column:
@@ -60,6 +70,20 @@ class JoinedSources(NamedTuple):
 def presence_flags(schemas: Sequence[SourceSchema]) -> list[Column]:
     """Return, for each source, the condition that a row of the joined table has it."""
     return [F.col(column).isNotNull() for column in source_columns(schemas)]
+
+
+def sample_each_source(joined: JoinedSources, seed: int) -> DataFrame:
+    """Sample about `SAMPLED_USERS` users of each source, without regard to their labels.
+
+    A user is sampled at the rate of their smallest source, so that it is well represented too.
+    """
+    flags = presence_flags(joined.schemas)
+    rates_or_nulls = [
+        F.when(has_source, SAMPLED_USERS / max(n_users, 1))
+        for has_source, n_users in zip(flags, joined.users_per_source, strict=True)
+    ]
+    sampling_rate = F.greatest(F.lit(0), *rates_or_nulls)
+    return joined.rows.where(user_hash_uniform(seed, "encoding") < sampling_rate)
 
 
 def to_pieces(

@@ -4,6 +4,7 @@ Each function takes an optional `saved_schema`, which is the source's schema in 
 already trained. With it, the source must fit that model. Without it, a schema is inferred.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 from pyspark.sql import DataFrame
@@ -14,7 +15,9 @@ from coterie.dimensions.model import Dimensions
 from coterie.errors import CoterieError
 from coterie.fusion.accounts import Accounts
 from coterie.fusion.kernels.packed import SourceSchema
+from coterie.fusion.kernels.pieces import cut_rows
 from coterie.fusion.vocabulary import to_blocks
+from coterie.spark.batches import map_batches
 from coterie.tables import ids
 from coterie.tables.columns import LONG, USER_DIMENSIONS, WIDE, Form, has_form
 from coterie.tables.input_table import InputTable
@@ -49,6 +52,8 @@ def from_dimensions(
     rows = dimensions.profiles.select(
         F.col("user_id").cast("string"), F.col("weights").alias("packed")
     )
+    if dimensions.space.k > schema.n_own_features:  # a refit has added some that the model lacks
+        rows = map_batches(rows, partial(cut_rows, n_features=schema.n_own_features), rows.schema)
     return PackedSource(schema, dimensions.id_type, rows)
 
 

@@ -7,7 +7,7 @@ Training takes these steps, and nothing that reaches the driver grows with the n
 2. A few passes over all users refine the completer, if the sample was not enough.
 3. One pass over all users sums a Gram matrix for each fold, and counts their sources.
 4. The driver tunes and fits the linear model from those matrices alone.
-5. One task calibrates its scores on a bounded sample of the labelled users.
+5. One task calibrates and measures its scores on a bounded sample of the labelled users.
 6. The driver refits without each source in turn, to measure what the source adds.
 """
 
@@ -22,14 +22,16 @@ from pyspark.sql import functions as F
 from coterie.arrays.threads import using_threads
 from coterie.arrays.types import Bools, Floats, Ints
 from coterie.classify.kernels.calibration import Calibration
+from coterie.classify.kernels.quality import Quality
 from coterie.classify.labels import Labels
 from coterie.classify.sampling import Population, Sample, sample_users
 from coterie.classify.stage import require_two_classes, score_users, wants_audience
 from coterie.errors import CoterieError
-from coterie.fusion.joining import JoinedSources, presence_flags
+from coterie.fusion.joining import SAMPLED_USERS, JoinedSources, sample_each_source
 from coterie.fusion.kernels import passes
 from coterie.fusion.kernels.completion import MeanCompleter
-from coterie.fusion.kernels.fitting import fit_linear_model
+from coterie.fusion.kernels.encoding import Encoder
+from coterie.fusion.kernels.fitting import Validation, fit_linear_model
 from coterie.fusion.kernels.folds import FoldGrams, from_triangles
 from coterie.fusion.kernels.model import FusedModel, Preprocessor
 from coterie.fusion.kernels.tuning import TuningResult, tune
@@ -37,15 +39,8 @@ from coterie.fusion.leaks import note_leaks
 from coterie.journal import Journal
 from coterie.settings import FusionSettings
 from coterie.spark import machine
-from coterie.spark.hashing import user_hash_uniform
 from coterie.spark.tasks import run_in_one_task, sum_over_batches
 from coterie.tables.scratch import Scratch
-
-SAMPLED_USERS = 20_000
-"""About how many users are sampled from each source, and from the labelled users.
-
-A larger sample gives a better encoder, completer and calibration, but one task must hold it.
-"""
 
 MAX_LABELS = 500
 """The most labels in one model. Each adds a row and a column to every Gram matrix."""
@@ -148,16 +143,19 @@ class _Trainer(NamedTuple):
         ]
         return grams[0], grams[-1], sums["patterns"]
 
-    def calibrate(self, preprocessor: Preprocessor, fold_coefficients: Floats) -> Calibration:
-        """Fit a calibration to the held-out scores of the labelled sample, in one task."""
+    def validate(self, preprocessor: Preprocessor, fold_coefficients: Floats) -> Validation:
+        """Calibrate and measure the held-out scores of the labelled sample, in one task."""
         task = partial(
-            passes.calibrate_on_sample,
+            passes.validate_on_sample,
             preprocessor=preprocessor,
             labels=self.labelled_sample.names,
             fold_coefficients=fold_coefficients,
+            audience=self.audience,
             seed=self.settings.seed,
         )
-        return Calibration(**run_in_one_task(task, labelled=self.labelled_sample.rows))
+        result = run_in_one_task(task, labelled=self.labelled_sample.rows)
+        calibration = None if self.audience else Calibration(**result["calibration"])
+        return calibration, Quality(**result["quality"])
 
 
 def fit_fusion(
@@ -180,15 +178,17 @@ def fit_fusion(
             "source. Use another completion."
         )
 
-    calibrator = None if audience else partial(trainer.calibrate, preprocessor)
+    validator = partial(trainer.validate, preprocessor)
     with using_threads(machine.cores()):
-        linear, tuning = fit_linear_model(grams, settings.model, calibrator)
+        linear, tuning = fit_linear_model(grams, settings.model, validator)
         # A source that is left out would still act through the values that were imputed from it.
         # The sources are therefore measured with mean imputation.
-        weights = _source_weights(joined, mean_grams, tuning)
+        weights = _source_weights(joined, preprocessor.encoder, mean_grams, tuning)
     if audience:
         linear.weights[0] -= tuning.base_rates  # Shift the intercept, so the mean score is 0.
-    model = FusedModel(labelled_sample.names, preprocessor, linear, tuning.base_rates)
+    model = FusedModel(
+        labelled_sample.names, preprocessor, linear, tuning.base_rates, joined.reduction
+    )
     journal.counts |= {
         "labels": len(tuning.base_rates),
         "columns": len(grams.source_index),
@@ -212,20 +212,6 @@ def score_fused(
     if joined.has_integer_ids:
         predictions = predictions.withColumn("user_id", F.col("user_id").cast("long"))
     return predictions
-
-
-def sample_each_source(joined: JoinedSources, seed: int) -> DataFrame:
-    """Sample about `SAMPLED_USERS` users of each source, without regard to their labels.
-
-    A user is sampled at the rate of their smallest source, so that it is well represented too.
-    """
-    flags = presence_flags(joined.schemas)
-    rates_or_nulls = [
-        F.when(has_source, SAMPLED_USERS / max(n_users, 1))
-        for has_source, n_users in zip(flags, joined.users_per_source, strict=True)
-    ]
-    sampling_rate = F.greatest(F.lit(0), *rates_or_nulls)
-    return joined.rows.where(user_hash_uniform(seed, "encoding") < sampling_rate)
 
 
 def sample_labelled(
@@ -270,11 +256,13 @@ def _commonest_patterns(joined: JoinedSources, counts: Ints) -> list[tuple[list[
     return sorted(patterns, key=lambda pattern: (-pattern[1], pattern[0]))[:_MAX_PATTERNS]
 
 
-def _source_weights(joined: JoinedSources, grams: FoldGrams, tuning: TuningResult) -> pa.Table:
+def _source_weights(
+    joined: JoinedSources, encoder: Encoder, grams: FoldGrams, tuning: TuningResult
+) -> pa.Table:
     """Build `source_weights`, which compares the held-out loss with and without each source."""
 
     def loss_without(source: int) -> float:
-        other_columns = grams.source_index != source
+        other_columns = encoder.columns_from(set(range(len(joined.schemas))) - {source})
         if not other_columns.any():
             return 1.0  # Losses are relative to that of predicting the base rates.
         return tune(grams.restrict(other_columns), params=tuning.params).loss

@@ -23,7 +23,7 @@ from coterie.arrays.totals import Totals
 from coterie.graph.kernels import tasks
 from coterie.graph.kernels.rounds import Program, Step
 from coterie.journal import log
-from coterie.spark.batches import arrow_schema, map_batches
+from coterie.spark.batches import arrow_schema, map_batches, union_in_one_task
 from coterie.spark.machine import executor_resources
 from coterie.spark.tasks import collect_totals
 from coterie.tables.scratch import Scratch
@@ -82,7 +82,7 @@ def _run_in_one_task(
     # A task has one input, so several tables must be packed into chunks. Edges alone need not be.
     is_routed = len(tables) > 1
     if is_routed:
-        rows = _route_to_blocks(tables, partition_keys=[0]).repartition(1)
+        rows = union_in_one_task(_route_to_blocks(tables, partition_keys=[0]))
     else:
         rows = tables["edges"]
     n_threads = executor_resources(scratch.folder.spark).cores
@@ -136,7 +136,7 @@ class ShuffleExchange:
 
     def open(self) -> Totals:
         """Shuffle the input rows to their blocks, build those, and return the merged totals."""
-        routed = _route_to_blocks(self._tables, self._partition_keys)
+        routed = reduce(DataFrame.union, _route_to_blocks(self._tables, self._partition_keys))
         build = partial(tasks.run_first_round, partition_keys=self._partition_keys)
 
         def plan() -> DataFrame:
@@ -216,13 +216,13 @@ class ShuffleExchange:
             self._stored_rounds.remove(name)
 
 
-def _route_to_blocks(tables: Mapping[str, DataFrame], partition_keys: list[int]) -> DataFrame:
-    """Pack all input tables into one DataFrame of chunks, each addressed to a block."""
+def _route_to_blocks(tables: Mapping[str, DataFrame], partition_keys: list[int]) -> list[DataFrame]:
+    """Pack each input table into a DataFrame of chunks, each addressed to a block."""
     routed = []
     for name, rows in tables.items():
         route = partial(tasks.route_rows, name=name, partition_keys=partition_keys)
         routed.append(map_batches(rows, route, chunks.SCHEMA, max_rows=None))
-    return reduce(DataFrame.union, routed)
+    return routed
 
 
 def _find_partition_keys(spark: SparkSession, n_partitions: int) -> list[int]:

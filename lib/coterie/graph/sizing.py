@@ -23,6 +23,9 @@ OWN_USER_BYTES = 1100
 KNOWN_USER_BYTES = 330
 """The memory for each user whose messages the block receives, apart from their id."""
 
+ASSUMED_ID_BYTES = 32
+"""The length of a text id, where measuring it would take another pass over the edges."""
+
 _INTEGER_ID_BYTES = 8
 
 _MAX_ENTRIES = 1 << 30

@@ -58,6 +58,6 @@ def _run_graph_stages(
     if tags:
         add_dimension_names(run, settings, state, tags)
     if labels:
-        add_predictions(run, settings, run.out, state.dimensions, labels, candidates)
+        add_predictions(run, settings, run.out, state.model, labels, candidates)
     if tags or egos is not None:
         add_circles(run, settings, CircleInputs(edges, tags, egos))

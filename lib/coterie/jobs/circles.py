@@ -27,22 +27,30 @@ def circles(run: Run, settings: CirclesJob) -> None:
 
 def tag(run: Run, settings: TagJob) -> None:
     """Name the circles of --circles, or else the stored ones; and name any dimensions in --out."""
+    dimensions = run.out.state(DimensionsState)
+    if not settings.edges and (settings.circles or run.home.has_table("circles")):
+        raise CoterieError(
+            "--edges is required to name circles. Give it as an option or in a config."
+        )
     if settings.circles is not None:
         circle_inputs = read_supplied_circles(run, settings)
         add_circles(run, settings, circle_inputs, made_from={})  # the user's own do not go stale
+        tags = circle_inputs.tags
     elif run.home.has_table("circles"):
         circle_inputs = _read_with_stored_circles(run, settings)
         _name_stored_circles(run, settings, circle_inputs)
+        tags = circle_inputs.tags
+    elif dimensions and not (settings.egos or settings.example_tags):
+        tags = inputs.read_tags(run, settings)
     else:
         raise CoterieError(
             f"{run.home.root} holds no circles. Run `coterie circles` into it first, or give your "
             "own with --circles."
         )
 
-    dimensions = run.out.state(DimensionsState)
-    if dimensions and circle_inputs.tags and circle_inputs.egos is None:
+    if dimensions and tags and settings.egos is None:
         run.out.require_table("edge_dimensions")
-        add_dimension_names(run, settings, dimensions, circle_inputs.tags)
+        add_dimension_names(run, settings, dimensions, tags)
 
 
 def read_ego_networks(run: Run, settings: ReadsEgoNetworks) -> CircleInputs:

@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 from coterie.classify.labels import Labels
 from coterie.classify.stage import fit_classifier
 from coterie.classify.state import ClassifierState
-from coterie.dimensions.model import Dimensions
+from coterie.dimensions.model import DimensionsModel
 from coterie.errors import CoterieError
 from coterie.jobs import guards, inputs, lineage
 from coterie.jobs.dimensions import read_dimensions
@@ -20,12 +20,12 @@ from coterie.tables import ids
 
 def classify(run: Run, settings: ClassifyJob) -> None:
     """Train a classifier on --labels and the stored dimensions, and score users with it."""
-    dimensions = read_dimensions(run).dimensions
+    graph = read_dimensions(run).model
     labels = inputs.read_labels(run, settings)
     refuse_options_unused_by(labels, run, settings)
     guards.require_similar_labels(run, labels)
     candidates = inputs.read_users(run, settings, "candidates")
-    add_predictions(run, settings, run.home, dimensions, labels, candidates)
+    add_predictions(run, settings, run.home, graph, labels, candidates)
 
 
 def refuse_options_unused_by(labels: Labels, run: Run, settings: AudienceSettings) -> None:
@@ -41,15 +41,16 @@ def add_predictions(
     run: Run,
     settings: ClassifierSettings,
     folder: Folder,
-    dimensions: Dimensions,
+    graph: DimensionsModel,
     labels: Labels,
     candidates: DataFrame | None = None,
 ) -> None:
     """Train on the dimensions of a folder, and add the classifier and its predictions."""
+    dimensions = graph.dimensions
     count_candidates(run, dimensions.profiles, candidates, "the graph")
     with run.journal.stage("training"):
-        model = fit_classifier(dimensions, labels, settings, run.journal)
-        state = ClassifierState(model, labels.rows, candidates, settings.top)
+        model, reach = fit_classifier(graph, labels, settings, run.scratch, run.journal)
+        state = ClassifierState(model, labels.rows, candidates, settings.top, reach, settings.seed)
         made_from = lineage.made_from(run, folder, "dimensions.space_id", "dimensions.revision")
         run.add(replace(state, predictions=state.score(dimensions)), made_from)
 

@@ -11,7 +11,7 @@ from coterie.errors import CoterieError
 from coterie.jobs import lineage, stored
 from coterie.jobs.stored import StoredFolder
 from coterie.report import hiding
-from coterie.report.contents import Contents
+from coterie.report.contents import Contents, UserLists
 from coterie.report.dimensions import StoredDimensions
 from coterie.tables.digests import LeaverDigests
 from coterie.tables.reading import open_table
@@ -48,6 +48,9 @@ def read_contents(out: Warehouse, given_home: str | None) -> Contents:
     folders = _Folders(StoredFolder(out), StoredFolder(parent) if parent else None)
     contents.stale = lineage.stale_tables(folders)
     contents.classifier = stored.classifier(out)
+    # A reach is only ever looked up for users who are shown, so none needs hiding.
+    contents.reach = stored.state_rows(out, "classify", "reach")
+    contents.user_lists = _user_lists(out)
     if "fused_predictions" in out.tables and (fusion := stored.fusion(out)):
         contents.fused, inputs, contents.source_patterns = fusion
         contents.fused_inputs = hiding.hide_rows(inputs, leavers) if leavers else inputs
@@ -58,6 +61,18 @@ def read_contents(out: Warehouse, given_home: str | None) -> Contents:
     home_leavers = leavers if home is out else _leavers_to_hide(home, lists)
     contents.dimensions = _open_dimensions(home, edges, home_leavers)
     return contents
+
+
+def _user_lists(out: Warehouse) -> dict[str, UserLists]:
+    """Open the labels and candidates of both models. A fused model does not keep its candidates."""
+    labels, candidates = (stored.state_rows(out, "classify", n) for n in ("labels", "candidates"))
+    facts = out.manifest("fuse")
+    is_restricted = facts.get("has_candidates") or facts.get("settings", {}).get("candidates")
+    fused_labels = None if is_restricted else stored.state_rows(out, "fuse", "labels")
+    return {
+        "predictions": UserLists(labels, candidates),
+        "fused_predictions": UserLists(fused_labels),
+    }
 
 
 def _open_tables(out: Warehouse, leavers: LeaverDigests | None) -> dict[str, Rows]:

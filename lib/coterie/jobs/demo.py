@@ -89,7 +89,7 @@ def _run_graph_stages(
         tags = load_tags(tables["tags"], intake, None)
     state = add_dimensions(run, settings, edges, None)
     add_dimension_names(run, settings, state, tags)
-    add_predictions(run, settings, run.out, state.dimensions, labels)
+    add_predictions(run, settings, run.out, state.model, labels)
     add_circles(run, settings, CircleInputs(edges, tags))
 
     bounds = LineGraphSettings(

@@ -42,7 +42,7 @@ def erase(run: Run, leavers: Leavers) -> None:
             "The dimensions have lost their top_tags, whose owners were not recorded. Give --tags "
             "to dimensions or to tag, to name them again."
         )
-    for name in out.warehouse.tables.keys() - {"dimensions"}:
+    for name in out.warehouse.tables.keys() - {"dimensions", "label_quality"}:
         if out.owner_of(name) is None:
             _replace_rows(out, name, out.stateless_table_without(name, leavers))
     for state_class in STATES:
@@ -135,7 +135,7 @@ def _users_in_tables(folder: Folder) -> DataFrame:
 
 
 def _loose_id(column: str) -> Column:
-    """Reduce an id to what survives a spreadsheet or a typist: no case, @, leading zeros or .0."""
+    """Reduce an id to what survives a spreadsheet or a typist: no case, ', @, leading 0 or .0."""
     text = F.lower(F.trim(F.col(column)))
-    text = F.regexp_replace(text, r"^@|^0+(?=\d)|(?<=\d)[.,]0+$", "")
+    text = F.regexp_replace(text, r"^'?@|^'?0+(?=\d)|^'|(?<=\d)[.,]0+$", "")
     return F.regexp_replace(text, r"(?<=\d)[., '\u00a0\u202f](?=\d{3})", "")

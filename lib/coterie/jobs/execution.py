@@ -17,6 +17,7 @@ from coterie.spark.errors import translate_errors
 from coterie.tables.columns import NETWORK_TABLES
 lazy from coterie.jobs import remembering
 lazy from coterie.jobs.publishing import Publication, discard, publish
+lazy from coterie.jobs.quality import add_label_quality
 lazy from coterie.jobs.refresh import refresh_tables
 lazy from coterie.jobs.run import Run
 lazy from coterie.jobs.summary import print_summary
@@ -89,6 +90,7 @@ def _work_and_publish(run: Run, settings: WritesTables) -> Publication:
             try:
                 _work(run)
                 refresh_tables(run)
+                add_label_quality(run)
                 return publish(run, settings.schema_name, purge)
             except BaseException:
                 discard(run)

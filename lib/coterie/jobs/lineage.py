@@ -41,6 +41,7 @@ _REMEDIES = {
     "fused_predictions": "Run fuse again, with --labels",
     "source_weights": "Run fuse again, with --labels",
     "line_graph": "Run line-graph again",
+    "label_quality": "Run classify or fuse again, with --labels",
     "metrics": "Run evaluate again",
 }
 

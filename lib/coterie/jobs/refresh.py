@@ -51,17 +51,24 @@ def _refresh_predictions(run: Run) -> None:
 
     made_from = lineage.made_from(run, folder, "dimensions.space_id", "dimensions.revision")
     made_from |= lineage.made_from(run, out, "classify.revision")
-    table = NewTable(classifier.score(state.dimensions), made_from)
 
     stored_revision = out.stored_facts(state.stage).get("revision")
     was_current = earlier_lineage.get("dimensions.revision") == stored_revision
     earlier_rows = out.table("predictions")
     # In an audience, one user's score can change everyone's rank.
     is_local = folder is out and was_current and not classifier.model.audience
-    if is_local and state.touched is not None and earlier_rows is not None:
-        profiles = ids.semi_join(state.dimensions.profiles, state.touched)
+    touched = state.touched if is_local and earlier_rows is not None else None
+    if classifier.reach is not None and folder.has_table("edge_dimensions"):
+        with run.journal.stage("spreading labels"):
+            classifier = classifier.spread_again(state.model, touched, run.scratch)
+        revision = out.facts(classifier.stage)["revision"]
+        out.put_state(NewState(classifier, revision, is_saved=False))
+
+    table = NewTable(classifier.score(state.dimensions), made_from)
+    if touched is not None and earlier_rows is not None:
+        profiles = ids.semi_join(state.dimensions.profiles, touched)
         rescored = classifier.score(replace(state.dimensions, profiles=profiles))
-        before = ids.semi_join(earlier_rows, state.touched)
+        before = ids.semi_join(earlier_rows, touched)
         table.change = RowChanges(before, rescored, ["user_id"], ["label"])
     out.put_table("predictions", table)
 

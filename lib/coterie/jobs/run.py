@@ -35,6 +35,7 @@ class Run:
         leavers: The excluded and forgotten users, if there are any.
         accounts: The table of --accounts, if it was given.
         exhibits: What is printed above the closing summary.
+        verdicts: The lines that say how far its new models can be trusted.
     """
 
     def __init__(self, spark: SparkSession, job: str, settings: Job) -> None:
@@ -52,6 +53,7 @@ class Run:
         self.leavers: Leavers | None = None
         self.accounts: Accounts | None = None
         self.exhibits: list[RenderableType] = []
+        self.verdicts: list[str] = []
         # The folder's --where and --undirected, which this run may have changed.
         self.where: str | None = None
         self.is_where_remembered = False

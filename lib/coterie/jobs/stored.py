@@ -84,6 +84,12 @@ def classifier(warehouse: Warehouse) -> Classifier | None:
     return Classifier.from_payload((folder / "model.arrow").read_payload()) if folder else None
 
 
+def state_rows(warehouse: Warehouse, stage: str, name: str) -> Rows | None:
+    """Open one of the Parquet tables in a stage's state, if it has one of that name."""
+    folder = warehouse.current_state_folder(stage)
+    return open_parquet(folder / name) if folder and (folder / name).exists() else None
+
+
 def fusion(warehouse: Warehouse) -> tuple[FusedModel, Rows, list[Any]] | None:
     """Read the model, the joined sources and the patterns of a `FusionState`."""
     folder = warehouse.current_state_folder("fuse")

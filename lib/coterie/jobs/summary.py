@@ -41,6 +41,7 @@ def print_summary(run: Run, publication: Publication, seconds: float) -> None:
         *(f"{name} is stale: {reason}" for name, reason in publication.stale.items()),
         *_old_files(publication),
         _time(run, seconds),
+        *run.verdicts,
         *_section("Next:", _next_commands(run)),
     ]
     console.print("\n".join(lines))
@@ -112,5 +113,7 @@ def _next_commands(run: Run) -> list[str]:
         commands.append(["fuse", "--labels", labels or "LABELS", *folders[:2]])
     elif labels and run.job in ("run", "classify") and run.out.has_table("predictions"):
         commands.append(["evaluate", "--labels", labels, *folders])
+    if run.verdicts:
+        commands.append(["export", "--label", "LABEL", "--file", "prospects.csv", *folders])
     commands.append(["report", *folders])
     return [shlex.join(["coterie", *command]) for command in commands]

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from coterie.arrays.ragged import Ragged, as_array
 from coterie.arrays.types import Bools, Ints
-from coterie.dimensions.kernels.profiles import count_members, drop_ties
+from coterie.dimensions.kernels.profiles import count_weighed, drop_ties
 from coterie.dimensions.kernels.space import Space, replace_column
 from coterie.report.dimensions import StoredDimensions
 from coterie.tables.digests import LeaverDigests
@@ -101,27 +101,35 @@ class DimensionsWithoutLeavers(StoredDimensions):
         is_dropped = np.asarray(self.space.landmarks.is_null())
         return pa.Table.from_batches(drop_ties(profile.to_batches(), is_dropped), profile.schema)
 
+    def visible_edges(self, edges: Rows) -> Rows:
+        """Leave out the edges that have a leaver at an end."""
+        return edges.keeping(
+            self._end_columns(),
+            lambda rows: ~(self._is_leaver(rows, "src") | self._is_leaver(rows, "dst")),
+        )
+
     def recounted(self) -> StoredDimensions:
         """Subtract the leavers and their edges from the counts, in one pass over each.
 
-        Anyone whose only edges were to leavers is still counted as a user.
+        Anyone whose only edges were to leavers is still counted as a user. The counts of members
+        are left out, since they would take a pass over the edges for each leaver's neighbours.
         """
         space = self.space
         n_users = space.users
-        lost_members = np.zeros(space.k, np.int64)
+        lost_users = np.zeros(space.k, np.int64)
         theirs = self.stored_profiles.keeping(
             ["user_id"], lambda rows: self.leavers.has_ids(rows["user_id"])
         )
         for batch in theirs.batches("weights"):
             n_users -= len(batch)
-            lost_members += count_members(batch, space.k)["members"]
+            lost_users += count_weighed(batch, space.k)["weighed"]
         lost_sizes = self._count_lost_sizes()
 
-        summary = self.summary
+        summary = self.summary.select([c for c in self.summary.column_names if c != "members"])
         dimension_ids = summary["dimension"].to_numpy()
         # With direction, a cluster's edges are in its even dimension, and the odd one shows them.
         edge_ids = dimension_ids - dimension_ids % 2 if space.directed else dimension_ids
-        for name, lost in (("edges", lost_sizes[edge_ids]), ("users", lost_members[dimension_ids])):
+        for name, lost in (("edges", lost_sizes[edge_ids]), ("users", lost_users[dimension_ids])):
             summary = replace_column(
                 summary, name, [np.maximum(summary[name].to_numpy() - lost, 0)]
             )

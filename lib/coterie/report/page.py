@@ -9,10 +9,11 @@ import pandas as pd
 from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
-from coterie.classify.kernels.model import Classifier
+from coterie.classify.kernels.quality import TOP_SHARE
 from coterie.report import plots, summaries
 from coterie.report.contents import Contents
 from coterie.report.dimensions import StoredDimensions
+from coterie.report.labels import model_sections
 from coterie.report.text import Row, dimension_name, truncate
 
 _DEFAULT_METHODS = ("coterie", "msnl", "tagger")
@@ -41,15 +42,14 @@ def render(contents: Contents, title: str) -> str:
     space = None
     dimension_rows: list[Row] = []
     graph_charts: list[Chart] = []
-    top_dimensions = {}
     if contents.dimensions is not None:
         dimensions = contents.dimensions.recounted()
         space = dimensions.space
         dimension_rows = summaries.largest_dimensions(dimensions)
-        model = contents.current_classifier
-        graph_charts = list(_graph_charts(dimensions, dimension_rows, model))
-        if model is not None:
-            top_dimensions = summaries.top_dimensions_by_label(model, dimension_rows)
+        favoured = summaries.favoured_labels(contents.current_classifier, dimension_rows)
+        for row, label in zip(dimension_rows, favoured, strict=True):
+            row["label"] = label
+        graph_charts = list(_graph_charts(dimensions, dimension_rows))
 
     runs = summaries.last_runs(contents.tables["runs"]) if "runs" in contents.tables else []
     return _load_template().render(
@@ -57,7 +57,8 @@ def render(contents: Contents, title: str) -> str:
         space=space,
         stale=contents.stale,
         dimensions=dimension_rows,
-        top_dimensions=top_dimensions,
+        models=model_sections(contents),
+        top_share=TOP_SHARE,
         runs=runs,
         graph_charts=graph_charts,
         quality_charts=[*_metric_charts(contents), *_calibration_charts(contents)],
@@ -76,13 +77,18 @@ def _load_template() -> Template:
         "shorten": truncate,
         "dimension_name": dimension_name,
         "thousands": "{:,}".format,
+        "percent": _percent,
     }
     return environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
 
 
-def _graph_charts(
-    dimensions: StoredDimensions, rows: list[Row], model: Classifier | None
-) -> Iterator[Chart]:
+def _percent(share: float | None) -> str:
+    if share is None:
+        return ""
+    return f"{share:.0%}" if share >= 0.0995 else f"{100 * share:.2g}%"
+
+
+def _graph_charts(dimensions: StoredDimensions, rows: list[Row]) -> Iterator[Chart]:
     """Chart the degrees, the convergence of k-means if it ran, and a map of the first `rows`."""
     yield Chart("Degrees", plots.degree_histogram(summaries.degree_histogram(dimensions)))
 
@@ -92,18 +98,15 @@ def _graph_charts(
         yield Chart("Convergence", plots.convergence(mean_cosines), "Of the last fit.")
 
     if len(rows) >= _MIN_MAPPED_DIMENSIONS:
-        yield _map_chart(dimensions, rows[: summaries.MAX_MAPPED_DIMENSIONS], model)
+        yield _map_chart(dimensions, rows[: summaries.MAX_MAPPED_DIMENSIONS])
 
 
-def _map_chart(dimensions: StoredDimensions, rows: list[Row], model: Classifier | None) -> Chart:
+def _map_chart(dimensions: StoredDimensions, rows: list[Row]) -> Chart:
     """Draw a map of these rows of `dimensions`, coloured by label if there is a classifier."""
     caption = "Near dimensions share users, and area shows edges."
-    labels: list[str | None] = [None] * len(rows)
-    if model is not None:
+    labels = [row["label"] for row in rows]
+    if any(labels):
         caption += " Colour is the label that each favours."
-        for index, coefficients in enumerate(summaries.dimension_coefficients(model, rows)):
-            if coefficients.max() > 0:
-                labels[index] = model.labels[coefficients.argmax()]
 
     points = summaries.dimension_positions(dimensions, rows)
     dimension_ids = np.array([row["dimension"] for row in rows])
@@ -140,11 +143,8 @@ def _metric_chart(title: str, rows: pd.DataFrame) -> Chart:
 
 def _calibration_charts(contents: Contents) -> Iterator[Chart]:
     """Chart the reliability of both models' probabilities together, if either has any."""
-    models = {"predictions": contents.classifier, "fused_predictions": contents.fused}
     curves = {}
-    for table, model in models.items():
-        if model is None:
-            continue
+    for table, model in contents.models.items():
         calibration = model.linear.calibration
         if calibration is not None and calibration.reliability is not None:
             curves[table] = calibration.reliability

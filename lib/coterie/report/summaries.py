@@ -15,8 +15,7 @@ from coterie.arrays.types import Floats
 from coterie.classify.kernels.model import Classifier
 from coterie.report.circles import best_tags
 from coterie.report.contents import Contents
-from coterie.report.dimensions import StoredDimensions
-from coterie.report.kernels.contributions import FIRST_DIMENSION_COLUMN
+from coterie.report.dimensions import StoredDimensions, dimension_coefficients
 from coterie.report.kernels.layout import layout_dimensions
 from coterie.report.text import Row
 from coterie.tables.digests import id_digests
@@ -25,9 +24,6 @@ from coterie.tables.rows import OneOf, Rows, Sample
 MAX_LISTED_DIMENSIONS = 3000
 MAX_MAPPED_DIMENSIONS = 400
 MAP_SAMPLE_USERS = 30_000  # more steady the distances on the map, but must fit in memory
-
-MAX_LABELS = 60
-DIMENSIONS_PER_LABEL = 4
 
 N_EGOS = 3
 EGO_SAMPLE_ROWS = 200_000  # the egos are chosen among about this many rows of `circles`
@@ -71,32 +67,12 @@ def dimension_positions(dimensions: StoredDimensions, rows: list[Row]) -> Floats
     return layout_dimensions(sample, dimension_ids, dimensions.space.k)
 
 
-def dimension_coefficients(model: Classifier, rows: list[Row]) -> Floats:
-    """Return the classifier's coefficients for these rows of `dimensions`: [len(rows), n_labels].
-
-    A dimension that is newer than the classifier gets zeros.
-    """
-    dimension_ids = np.array([row["dimension"] for row in rows])
-    is_known = dimension_ids < model.layout.k
-    weights = model.linear.weights
-    coefficients = np.zeros((len(rows), weights.shape[1]), weights.dtype)
-    coefficients[is_known] = weights[FIRST_DIMENSION_COLUMN + dimension_ids[is_known]]
-    return coefficients
-
-
-def top_dimensions_by_label(
-    model: Classifier, rows: list[Row]
-) -> dict[str, list[tuple[Row, float]]]:
-    """Return the rows of `dimensions` that most favour each label, with their coefficients."""
-    all_coefficients = dimension_coefficients(model, rows)
-    top_dimensions = {}
-    for label_index, label in enumerate(model.labels[:MAX_LABELS]):
-        coefficients = all_coefficients[:, label_index]
-        best = np.argsort(-coefficients)[:DIMENSIONS_PER_LABEL]
-        top_dimensions[label] = [
-            (rows[index], float(coefficients[index])) for index in best if coefficients[index] > 0
-        ]
-    return top_dimensions
+def favoured_labels(model: Classifier | None, rows: list[Row]) -> list[str | None]:
+    """Return the label that each of these rows of `dimensions` favours most, if it favours any."""
+    if model is None:
+        return [None] * len(rows)
+    coefficients = dimension_coefficients(model, np.array([row["dimension"] for row in rows]))
+    return [model.labels[each.argmax()] if each.max() > 0 else None for each in coefficients]
 
 
 def overall_metrics(metrics: Rows) -> pd.DataFrame:

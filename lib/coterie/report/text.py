@@ -17,6 +17,11 @@ def truncate(value: object, length: int = 40) -> str:
     return f"{text[: length - 1]}…"
 
 
+def stale_lines(reasons: Mapping[str, str]) -> list[str]:
+    """Return a line for each stale table."""
+    return [f"{table} is stale: {reason}" for table, reason in reasons.items()]
+
+
 def dimension_name(row: Mapping[str, Any]) -> str:
     """Name a row of the table `dimensions` after its top tags, or else after its top users."""
     if tags := row.get("top_tags"):

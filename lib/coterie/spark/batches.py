@@ -7,7 +7,7 @@ steps run in the same Python worker. Any other operation on the DataFrame works 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
@@ -17,11 +17,21 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import ArrayType, DataType, StructType
 
-from coterie.arrays.batches import BatchFunction, BatchStep, restore_nulls, run_steps, select
+from coterie.arrays.batches import (
+    BatchFunction,
+    BatchStep,
+    restore_nulls,
+    run_branches,
+    run_steps,
+    select,
+)
 
 MAX_BATCH_ROWS = 10_000
 """Some kernels hold a dense row for each row of a batch, so longer batches need more memory.
 Shorter ones spend more of their time in Python's interpreter."""
+
+PATH_COLUMN = "_path"
+"""The only column of the source of a pipeline that starts by reading files."""
 
 
 class Pipeline(NamedTuple):
@@ -71,6 +81,21 @@ def map_batches(
         return Pipeline(source, (*steps, selection))
 
     return produced_by(mapped, produce)
+
+
+def union_in_one_task(frames: Sequence[DataFrame]) -> DataFrame:
+    """Unite DataFrames that have the same columns, in a single partition.
+
+    If Python reads all of them from files, then that task does, and the JVM never has their rows.
+    """
+    pipelines = [_pipeline_of(frame) for frame in frames]
+    if not all(steps and source.columns == [PATH_COLUMN] for source, steps in pipelines):
+        return reduce(DataFrame.union, frames).repartition(1)
+    paths = [
+        source.withColumn("branch", F.lit(number)) for number, (source, _) in enumerate(pipelines)
+    ]
+    run = partial(run_branches, branches=[steps for _, steps in pipelines])
+    return map_batches(reduce(DataFrame.union, paths), run, frames[0].schema, max_tasks=1)
 
 
 def select_columns(

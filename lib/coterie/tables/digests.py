@@ -44,16 +44,17 @@ class LeaverDigests(NamedTuple):
 
     def has_digests(self, digests: Ints) -> Bools:
         """Say which of these hashed ids are leavers'."""
-        return _is_in_sorted(digests, self.users)
+        return is_in_sorted(digests, self.users)
 
     def are_mentioned(self, texts: Sequence[str]) -> Bools:
         """Say which of a bounded number of tags are forgotten users' handles."""
         digests = handle_digests(texts)
-        is_listed = _is_in_sorted(digests.fill_null(0).to_numpy(), self.handles)
+        is_listed = is_in_sorted(digests.fill_null(0).to_numpy(), self.handles)
         return is_listed & np.asarray(digests.is_valid())
 
 
-def _is_in_sorted(values: Ints, listed: Ints) -> Bools:
+def is_in_sorted(values: Ints, listed: Ints) -> Bools:
+    """Say which values are in a sorted list."""
     if not len(listed):
         return np.zeros(len(values), np.bool_)
     return np.asarray(listed.take(np.searchsorted(listed, values), mode="clip") == values)

@@ -54,6 +54,13 @@ def with_id_type(users: DataFrame, id_type: T.DataType) -> DataFrame:
     return users.withColumn("user_id", cast_ids(F.col("user_id"), id_type))
 
 
+def matching_ids(users: DataFrame, id_type: T.DataType) -> DataFrame:
+    """Cast `user_id` and drop the ids that the type cannot hold, unless it has that type."""
+    if users.schema["user_id"].dataType == id_type:
+        return users
+    return with_id_type(users, id_type).dropna(subset="user_id")
+
+
 def union_by_name(rows: DataFrame, more: DataFrame) -> DataFrame:
     """Unite two tables by column name, casting to string any column whose types differ.
 

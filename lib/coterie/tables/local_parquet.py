@@ -18,7 +18,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from coterie.arrays.batches import BatchStep
-from coterie.spark.batches import Pipeline, arrow_schema, map_batches, produced_by
+from coterie.spark.batches import PATH_COLUMN, Pipeline, arrow_schema, map_batches, produced_by
 from coterie.tables.kernels import parquet_files
 from coterie.tables.storage import StoragePath
 
@@ -109,7 +109,7 @@ def with_python_reader(
 
     def produce(columns: list[str]) -> Pipeline:
         # This source gives each task its share of the files, and tells the planner their size.
-        files = spark.read.format("binaryFile").load(uris).select("path")
+        files = spark.read.format("binaryFile").load(uris).select(F.col("path").alias(PATH_COLUMN))
         wanted = arrow_schema(T.StructType([fields[name] for name in columns]))
         read_files = partial(parquet_files.read_files, schema=wanted, where=where)
         return Pipeline(files, (BatchStep(read_files, pa.schema({"path": pa.string()})),))

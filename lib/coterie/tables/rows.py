@@ -117,12 +117,12 @@ class Rows:
         """Read these columns, or all of them, into one table. The rows must be few."""
         names = list(columns or self.source.schema.names)
         batches = list(self._scan(names, is_small=True))
-        return pa.concat_tables(batches or [self._empty(names)]).combine_chunks()
+        return pa.concat_tables(batches or [self.empty(names)]).combine_chunks()
 
     def count_by(self, *columns: str) -> pa.Table:
         """Return each distinct combination of these columns, with its `count` of rows."""
         keys = list(columns)
-        counts = self._empty(keys).append_column("count", pa.array([], pa.int64()))
+        counts = self.empty(keys).append_column("count", pa.array([], pa.int64()))
         for batch in self.batches(*keys):
             ones = batch.append_column("count", pa.repeat(1, len(batch)))
             summed = pa.concat_tables([counts, ones]).group_by(keys).aggregate([("count", "sum")])
@@ -133,13 +133,14 @@ class Rows:
         needed = [*columns, *(each.column for each in self.filters)]
         needed += [column for check in self.checks for column in check.columns]
         masks = [each.mask for each in self.filters] + [check.mask for check in self.checks]
-        schema = self._empty(columns).schema
+        schema = self.empty(columns).schema
         for batch in self.source.scan(list(dict.fromkeys(needed)), self.filters, is_small):
             for mask in masks:
                 batch = batch.filter(mask(batch)) if len(batch) else batch
             if len(batch):
                 yield batch.select(columns).cast(schema)
 
-    def _empty(self, columns: Sequence[str]) -> pa.Table:
+    def empty(self, columns: Sequence[str]) -> pa.Table:
+        """Return a table with these columns and no rows."""
         types = {name: self.source.schema.field(name).type for name in columns}
         return pa.schema(types).empty_table()

@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 lazy from pyspark.sql import DataFrame
+lazy from pyspark.sql import functions as F
 lazy from pyspark.sql.pandas.types import from_arrow_schema
 lazy from pyspark.sql.types import StructField, StructType
 
@@ -50,7 +51,7 @@ COMMENTS = {
     "topics": {
         "source": "The network.",
         "feature": "The topic, as named in source_features.",
-        "top_words": "Its likeliest words, best first.",
+        "top_words": "Its most telling words, best first.",
     },
     "user_dimensions": {
         "user_id": "The user.",
@@ -61,7 +62,8 @@ COMMENTS = {
     "dimensions": {
         "dimension": "The social dimension.",
         "edges": "Edges in it.",
-        "users": "Users with a weight for it.",
+        "members": "Users who have an edge in it.",
+        "users": "Users with a weight for it: its members, and others who are near them.",
         "top_users": "Its most typical users, best first.",
         "top_tags": "The tags that best describe it, best first.",
         "top_members": "Its most typical nodes of each kind.",
@@ -80,6 +82,16 @@ COMMENTS = {
         "users": "Users that it covers.",
         "shared_users": "Those of them whom another source covers too.",
     },
+    "label_quality": {
+        "label": "A label or an audience.",
+        "users": "Labelled users who have it; for an audience, its seeds.",
+        "base_rate": "Share of the held-out users who have it.",
+        "average_precision": "Of the held-out users, ranked by score; null if none has it.",
+        "lift": "Average precision over the base rate; about 1 for a useless ranking.",
+        "precision_at_top": "Share of the best 5% of the held-out users who have it.",
+        "verdict": "good, weak, or no better than a constant.",
+        "model": "classify for the table predictions, or fuse for fused_predictions.",
+    },
     "circles": {
         "ego": "The user whose circle this is.",
         "circle": "The circle, among the ego's. It keeps its id while most of its members stay.",
@@ -91,6 +103,7 @@ COMMENTS = {
         "tag": "A tag that several of its members own.",
         "score": "How well the tag describes the circle.",
         "rank": "Place among the circle's tags; 1 is best.",
+        "share": "Share of the circle's members who own the tag.",
     },
     "metrics": {
         "method": "The model or baseline.",
@@ -123,8 +136,11 @@ COMMENTS = {
 }
 """For each published table, its columns in order, each with the comment that Delta stores."""
 
-OPTIONAL_COLUMNS = {"src_type", "dst_type", "top_members", "side", "top_tags"}
+OPTIONAL_COLUMNS = {"src_type", "dst_type", "top_members", "side", "top_tags", "members"}
 """Columns that a table has only for some inputs, such as a graph with node types."""
+
+_ADDED_COLUMNS = {"circle_tags": {"share": "double"}}
+"""The columns, with their types, that tables from before format 5 lack."""
 
 RUNS = pa.schema(
     {
@@ -159,6 +175,14 @@ def conform(table: str, rows: DataFrame) -> DataFrame:
         if name in rows.columns or name not in OPTIONAL_COLUMNS
     }
     return select_columns(rows, list(metadata), metadata)
+
+
+def with_added_columns(table: str, rows: DataFrame) -> DataFrame:
+    """Give a stored table, as nulls, any columns that were added after it was written."""
+    for name, data_type in _ADDED_COLUMNS.get(table, {}).items():
+        if name not in rows.columns:
+            rows = rows.withColumn(name, F.lit(None).cast(data_type))
+    return rows
 
 
 def runs_schema() -> StructType:

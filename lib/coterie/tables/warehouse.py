@@ -20,14 +20,16 @@ from coterie.errors import CoterieError
 from coterie.tables import commits
 from coterie.tables.commits import Commit
 from coterie.tables.migration import migrate_manifest, migrate_snapshot
-from coterie.tables.schemas import COMMENTS
+from coterie.tables.schemas import COMMENTS, with_added_columns
 from coterie.tables.snapshot import Snapshot, TableRecord
 from coterie.tables.storage import StoragePath
 lazy from coterie.tables import delta, reading
 lazy from coterie.tables.state import StoredState
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 """The version of the layout of stored state. Every earlier version can be read too."""
+
+_FIRST_FORMAT_WITH_SNAPSHOTS = 4
 
 REPORT_SUFFIXES = (".html", ".htm")
 _REPORT_MARK = b"<title>Coterie: "
@@ -68,7 +70,7 @@ class Warehouse:
         found = [Snapshot.model_validate(file.read_json()) for file in files if file.exists()]
         if found:
             return max(found, key=lambda snapshot: snapshot.sequence)
-        if marker.get("first_format", 1) < FORMAT_VERSION:
+        if marker.get("first_format", 1) < _FIRST_FORMAT_WITH_SNAPSHOTS:
             return migrate_snapshot(self.root)
         return Snapshot()
 
@@ -108,7 +110,8 @@ class Warehouse:
         """Read a published table, or return None if the folder has none of that name."""
         if name not in self.tables:
             return None
-        return delta.read_published(self.root / name, self.tables[name].record.version)
+        rows = delta.read_published(self.root / name, self.tables[name].record.version)
+        return with_added_columns(name, rows)
 
     def state_folder(self, stage: str, run_id: str) -> StoragePath:
         """Return the folder in which a run stores a stage's state."""

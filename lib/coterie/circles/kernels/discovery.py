@@ -1,8 +1,8 @@
 """Finding overlapping circles in ego networks.
 
-1. Each ego gets a weighted graph. Its nodes are the friends and tags that up to half of them share;
+1. Each ego gets a weighted graph. Its nodes are the friends and the tags that `tag_weights` keeps;
    its edges join friends who are linked, and each tag with its owners.
-2. Louvain splits that graph into disjoint communities.
+2. Louvain splits that graph into disjoint communities, at a resolution that suits the network.
 3. A friend's *affinity* to a community is the weight of their edges into it. Friends with far less
    affinity than the community's mean leave it, and outsiders with nearly as much join it too.
 
@@ -17,37 +17,29 @@ import pyarrow as pa
 
 from coterie.arrays.ragged import Ragged, indptr_from_lengths, rank_within_group
 from coterie.arrays.threads import kernel
-from coterie.arrays.types import Bools, Ints
+from coterie.arrays.types import Bools, Floats, Ints
 from coterie.circles.kernels import louvain
 from coterie.circles.kernels.circles import Circles
 from coterie.circles.kernels.networks import EgoNetworks, indicator_matrix
+from coterie.circles.kernels.tag_weights import LINK_WEIGHT, weigh_tags
 
-RESOLUTION = 0.8
-"""Louvain's resolution. A higher one gives more and smaller circles; 1 is plain modularity."""
+TYPICAL_RESOLUTION = 0.72
+"""Louvain's resolution in a typical network. Higher makes smaller circles; 1 is modularity."""
 
-MIN_AFFINITY_TO_STAY = 1 / 3
+TYPICAL_CROWDING = 0.15
+"""A network's crowding is the share of its friends whom the friend at the end of a link knows."""
+
+CROWDING_EXPONENT = 0.3
+RESOLUTION_RANGE = (0.35, 0.95)
+"""In a crowded network groups touch each other more, and it takes a higher resolution to part them.
+The resolution grows with this power of the crowding, within this range. Above 1, it would shatter a
+network that is a single clique."""
+
+MIN_AFFINITY_TO_STAY = 1 / 4
 """As a share of the community's mean. Higher makes tighter circles, and leaves more friends out."""
 
 MIN_AFFINITY_TO_JOIN = 3 / 4
 """As a share of the community's mean. Lower makes circles overlap more."""
-
-LINK_WEIGHT = 8
-"""The weight of a link between friends. Louvain needs whole numbers, so tags count in eighths."""
-
-RARE_TAG_WEIGHT = 4
-"""The weight between a rare tag and an owner. Higher lets tags overrule links more often."""
-
-COMMON_TAG_WEIGHT = 1
-"""The same for a common tag, which at a higher weight would merge unrelated circles."""
-
-MAX_RARE_TAG_SHARE = 0.15
-"""A tag is rare if at most this share of the friends own it. Higher favours broader circles."""
-
-MAX_TAG_SHARE = 0.5
-"""A tag that a larger share of the friends own describes the network, not a circle in it."""
-
-MIN_TAG_OWNERS = 3
-"""A tag with fewer owners is left out. Lower adds many nodes, and ties friends by coincidence."""
 
 
 class _Graphs(NamedTuple):
@@ -62,7 +54,7 @@ class _Graphs(NamedTuple):
 def discover_circles(networks: EgoNetworks, min_size: int) -> Circles:
     """Find each ego's circles of at least `min_size` members, numbered from the largest."""
     graphs = _build_graphs(networks)
-    labels = louvain.find_communities(*graphs, RESOLUTION)
+    labels = louvain.find_communities(*graphs, choose_resolutions(networks))
     community_index, friend_index = _assign_members(
         networks.friends.indptr, *graphs, labels, min_size
     )
@@ -82,17 +74,26 @@ def discover_circles(networks: EgoNetworks, min_size: int) -> Circles:
     )
 
 
+def choose_resolutions(networks: EgoNetworks) -> Floats:
+    """Return the resolution for each ego's network, as float64 [n_egos]."""
+    degrees = networks.links.lengths
+    egos = networks.friends.row_indices
+    n_egos = len(networks.egos)
+    volumes = np.bincount(egos, degrees, n_egos) * networks.friends.lengths
+    crowding = np.bincount(egos, degrees**2, n_egos) / np.maximum(volumes, 1)
+    resolutions = TYPICAL_RESOLUTION * (crowding / TYPICAL_CROWDING) ** CROWDING_EXPONENT
+    return np.asarray(np.where(volumes > 0, resolutions, 1).clip(*RESOLUTION_RANGE))
+
+
 def _build_graphs(networks: EgoNetworks) -> _Graphs:
-    """Weigh the tags by how many friends own them, and join them with the links in one graph."""
+    """Weigh the tags, and join them with the links in one graph."""
     friends = networks.friends
     links = networks.links
     tags = networks.tags
 
     n_owners = np.bincount(tags.by_friend.data, minlength=tags.n_columns)
-    column_egos = tags.keys.row_indices  # a column is one tag in one ego's network
-    shares = n_owners / friends.lengths[column_egos]
-    is_used = (n_owners >= MIN_TAG_OWNERS) & (shares <= MAX_TAG_SHARE)
-    tag_weights = np.where(shares <= MAX_RARE_TAG_SHARE, RARE_TAG_WEIGHT, COMMON_TAG_WEIGHT)
+    tag_weights = weigh_tags(networks, n_owners)
+    is_used = tag_weights > 0
 
     offsets, indptr, tag_nodes = _number_nodes(
         friends.indptr, links.indptr, *tags.by_friend, tags.keys.indptr, is_used, n_owners

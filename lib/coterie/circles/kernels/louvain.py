@@ -10,7 +10,7 @@ and weights are whole numbers. So the result does not depend on the order of a n
 import numpy as np
 
 from coterie.arrays.threads import kernel
-from coterie.arrays.types import Ints
+from coterie.arrays.types import Floats, Ints
 
 _MAX_SWEEPS = 8
 """The most passes over the nodes between merges. Raising it costs time only on unsettled graphs."""
@@ -18,7 +18,7 @@ _MAX_SWEEPS = 8
 
 @kernel
 def find_communities(
-    offsets: Ints, indptr: Ints, indices: Ints, weights: Ints, resolution: float
+    offsets: Ints, indptr: Ints, indices: Ints, weights: Ints, resolutions: Floats
 ) -> Ints:
     """Split each of several undirected graphs, stored side by side in CSR form, into communities.
 
@@ -28,7 +28,7 @@ def find_communities(
         indices: int32 [n_entries], the other ends, numbered across all graphs. Each edge is
             listed at both of its ends.
         weights: int32 [n_entries], all positive.
-        resolution: higher gives more and smaller communities; 1 is plain modularity.
+        resolutions: float64 [n_graphs]. Higher gives smaller communities; 1 is plain modularity.
 
     Returns:
         int32 [n_nodes], each node's community, numbered from 0 in each graph. No argument is
@@ -43,7 +43,7 @@ def find_communities(
             indptr[start : stop + 1] - indptr[start],
             indices[entries] - np.int32(start),
             weights[entries],
-            resolution,
+            resolutions[graph],
         )
     return labels
 

@@ -41,12 +41,24 @@ class TagCounts(NamedTuple):
     network_size: Ints  # people in the network
     may_name: Bools  # whether the tag's type may name a circle
 
+    @property
+    def share(self) -> Floats:
+        """The share of the members who own the tag."""
+        return self.n_owners / self.n_members
+
+    @property
+    def is_telling(self) -> Bools:
+        """Whether the tag sets the circle apart: outside, it is rarer, and most people lack it."""
+        n_outsiders = np.maximum(self.network_size - self.n_members, 1)
+        outside_share = (self.n_network_owners - self.n_owners) / n_outsiders
+        return np.asarray((outside_share < self.share) & (outside_share <= 0.5))
+
     def features(self) -> list[Floats]:
         """Compute one float64 array for each of `FEATURE_NAMES`, in that order."""
         tf = self.n_owners / self.n_circle_tags
         idf = np.log(self.n_circles / self.n_circles_with_tag)
         features = {
-            "share": self.n_owners / self.n_members,
+            "share": self.share,
             "closeness": self.n_owner_links / self.n_owners,
             "tf": tf,
             "idf": idf,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from coterie.arrays.ragged import Ragged, indptr_from_lengths
+from coterie.arrays.ragged import Ragged, indptr_from_lengths, rank_within_group
 from coterie.arrays.threads import kernel
 from coterie.arrays.types import Bools, Floats, Ints, Keys
 from coterie.circles.kernels.candidates import Candidates, count_tags
@@ -33,6 +33,12 @@ It was fitted on McAuley and Leskovec's Facebook and Twitter networks, and
 `benchmarks/circles.py DATA coefficients` prints it.
 """
 
+_MIN_TAGS_TO_LEAD_FROM = 10
+"""A circle's first tag is one of this many best, however few are published."""
+
+_MIN_LEAD_SHARE = 0.5
+"""It needs this share of their best score. With less, a tag that is chance could lead."""
+
 
 def name_circles(
     networks: EgoNetworks,
@@ -41,15 +47,16 @@ def name_circles(
     min_owners: int,
     tags_per_circle: int,
 ) -> pa.Table:
-    """Return each circle's best tags, as rows of ego, circle, the tag's key, score and rank."""
+    """Return each circle's best tags, as rows of ego, circle, the tag's key, score, rank, share."""
     candidates = count_tags(networks, circles, min_owners)
     scores = score_tags(candidates.counts, coefficients)
-    best = best_candidates(networks, candidates, scores, tags_per_circle)
+    best, scores = choose_names(networks, candidates, scores, tags_per_circle)
     circle_index = best.row_indices
     tag_columns = {
         "key": networks.tags.keys.data[candidates.columns[best.data]].view(np.int64),
-        "score": scores[best.data],
+        "score": scores,
         "rank": np.arange(len(circle_index)) - best.indptr[circle_index] + 1,
+        "share": candidates.counts.share[best.data],
     }
     return pa.table(id_columns(networks, circles, circle_index) | tag_columns)
 
@@ -70,16 +77,51 @@ def score_tags(counts: TagCounts, coefficients: Sequence[float] | Floats) -> Flo
 def score_batches(
     batches: Iterable[pa.RecordBatch], coefficients: Sequence[float]
 ) -> Iterator[pa.RecordBatch]:
-    """Score counts that Spark made: replace the columns of `TagCounts` with a column `score`."""
+    """Score counts that Spark made: replace the columns of `TagCounts` with a column `score`.
+
+    The rows of tags that tell nothing are dropped.
+    """
     names = list(TagCounts._fields)
     for batch in batches:
         counts = TagCounts(*(batch[name].to_numpy(zero_copy_only=False) for name in names))
         scores = pa.array(score_tags(counts, coefficients))
-        yield batch.drop_columns(names).append_column("score", scores)
+        yield batch.drop_columns(names).append_column("score", scores).filter(counts.is_telling)
+
+
+def choose_names(
+    networks: EgoNetworks, candidates: Candidates, scores: Floats, tags_per_circle: int
+) -> tuple[Ragged, Floats]:
+    """List the candidates that name each circle, best first, and their final scores.
+
+    Only tags that set a circle apart from the ego's other friends name it. No two of an ego's
+    circles start with the same tag, unless one of them has no other that is nearly as good.
+    """
+    counts = candidates.counts
+    n_kept = max(tags_per_circle, _MIN_TAGS_TO_LEAD_FROM)
+    best = best_candidates(networks, candidates, scores, n_kept, counts.is_telling)
+    circle_index = best.row_indices
+    columns = candidates.columns[best.data]
+    scores = scores[best.data]
+
+    # Circles are numbered by ego, size or id, so ties do not depend on how egos are batched.
+    by_score = np.argsort(-scores, kind="stable")
+    may_lead = scores >= _MIN_LEAD_SHARE * scores[best.indptr[circle_index]]
+    leads = _assign_leads(by_score[may_lead[by_score]], circle_index, columns, len(best.indptr) - 1)
+    has_lead = leads[circle_index] >= 0
+    is_lead = np.arange(len(scores)) == leads[circle_index]
+    # A tag that leads another circle may stay, but not above this circle's own lead.
+    scores = np.where(has_lead, np.minimum(scores, scores[leads[circle_index]]), scores)
+    order = np.argsort(2 * circle_index.astype(np.int64) + ~is_lead, kind="stable")
+    is_kept = rank_within_group(circle_index) < tags_per_circle
+    return Ragged(best.indptr, best.data[order]).where(is_kept), scores[order][is_kept]
 
 
 def best_candidates(
-    networks: EgoNetworks, candidates: Candidates, scores: Floats, tags_per_circle: int
+    networks: EgoNetworks,
+    candidates: Candidates,
+    scores: Floats,
+    tags_per_circle: int,
+    is_allowed: Bools | bool = True,
 ) -> Ragged:
     """List, for each circle, the indices of the best candidates that may name it, best first.
 
@@ -87,7 +129,24 @@ def best_candidates(
     """
     indptr = indptr_from_lengths(np.bincount(candidates.circle_index))
     tag_keys = networks.tags.keys.data[candidates.columns]
-    return Ragged(*_top_k(indptr, scores, tag_keys, candidates.counts.may_name, tags_per_circle))
+    may_name = candidates.counts.may_name & is_allowed
+    return Ragged(*_top_k(indptr, scores, tag_keys, may_name, tags_per_circle))
+
+
+@kernel
+def _assign_leads(order: Ints, circle_index: Ints, columns: Ints, n_circles: int) -> Ints:
+    """Give each circle the first entry, in `order`, whose tag does not lead another circle yet.
+
+    `order` is int64, `columns` is int64 [n_entries] and `circle_index` is int32 [n_entries]. None
+    is written. Returns int64 [n_circles]: each circle's entry, or -1.
+    """
+    leads = np.full(n_circles, -1)
+    is_taken = np.zeros(columns.max() + 1 if len(columns) else 0, np.bool_)
+    for entry in order:
+        if leads[circle_index[entry]] < 0 and not is_taken[columns[entry]]:
+            leads[circle_index[entry]] = entry
+            is_taken[columns[entry]] = True
+    return leads
 
 
 @kernel

@@ -82,7 +82,7 @@ def from_halves(networks: EgoNetworks, circles: Circles, seed: int) -> TrainingS
     return TrainingSet(
         candidates,
         targets=phi_among(networks, circles, candidates, hidden),
-        sample_weight=candidates.counts.n_owners / candidates.counts.n_members,
+        sample_weight=candidates.counts.share,
         is_usable=has_visible & has_hidden & has_tags,
     )
 

@@ -13,10 +13,19 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from coterie.arrays.packing import Payload
-from coterie.arrays.types import Bools, Floats
+from coterie.arrays.types import Array, Bools, Floats
 from coterie.classify.kernels.calibration import Calibration, calibrate
 from coterie.classify.kernels.examples import Examples
-from coterie.classify.kernels.validation import Loss, cross_validate, hinge_loss
+from coterie.classify.kernels.mixing import Mixer, fit_mixer
+from coterie.classify.kernels.quality import Quality, assess
+from coterie.classify.kernels.reach import Reach
+from coterie.classify.kernels.validation import (
+    N_FOLDS,
+    Loss,
+    ValidationResult,
+    cross_validate,
+    hinge_loss,
+)
 lazy from coterie.classify.kernels import svm
 
 _PENALTIES = 0.005 * 2.0 ** np.arange(12)
@@ -55,25 +64,40 @@ class LinearModel(NamedTuple):
     weights: Floats  # float32 [n_features, n_labels]; row 0 is the intercept
     calibration: Calibration | None = None  # None for an audience
     penalty: float | None = None  # the C that it was trained with, if it is an SVM
+    mixer: Mixer | None = None  # adds the evidence of label spreading, if that helps
+    quality: Quality | None = None  # on held-out users; models of formats 1 to 4 lack it
 
-    def predict(self, features: csr_array) -> Predictions:
-        """Score each row of `features` for every label."""
-        scores = features @ self.weights
+    def predict(self, features: csr_array, shares: Array | None = None) -> Predictions:
+        """Score each row of `features` for every label. A mixer needs their `Reach.shares`."""
+        return self.complete(features @ self.weights, shares)
+
+    def complete(self, scores: Floats, shares: Array | None = None) -> Predictions:
+        """Make predictions from the product of some users' features and the weights."""
+        if self.mixer is not None:
+            assert shares is not None
+            scores = scores + self.mixer.terms(shares, scores.shape[1]).sum(axis=1)
         if self.calibration is None:
             return Predictions(scores)
         return Predictions.of(scores, self.calibration)
 
     def to_payload(self) -> Payload:
         """Return the model as plain values and arrays, for storage or to cross Spark."""
-        calibration = None if self.calibration is None else self.calibration._asdict()
-        return {"weights": self.weights, "calibration": calibration, "penalty": self.penalty}
+        parts = {name: getattr(self, name) for name in _OPTIONAL_PARTS}
+        payloads = {name: None if part is None else part._asdict() for name, part in parts.items()}
+        return {"weights": self.weights, "penalty": self.penalty, **payloads}
 
     @staticmethod
     def from_payload(payload: Payload) -> LinearModel:
         """Rebuild a model from the result of `to_payload`."""
-        fields = payload["calibration"]
-        calibration = None if fields is None else Calibration(**fields)
-        return LinearModel(payload["weights"], calibration, payload["penalty"])
+        parts = {
+            name: part_class(**payload[name])
+            for name, part_class in _OPTIONAL_PARTS.items()
+            if payload.get(name) is not None
+        }
+        return LinearModel(payload["weights"], penalty=payload["penalty"], **parts)
+
+
+_OPTIONAL_PARTS = {"calibration": Calibration, "mixer": Mixer, "quality": Quality}
 
 
 def fit_svm(
@@ -82,18 +106,20 @@ def fit_svm(
     seed: int,
     penalty: float | None = None,
     loss: Loss = hinge_loss,
-) -> LinearModel:
-    """Train a calibrated SVM for each label.
+    reach: Reach | None = None,
+) -> tuple[LinearModel, ValidationResult]:
+    """Train a calibrated SVM for each label. Return it, and the out-of-fold scores of its kind.
 
     `penalty` is the SVM's C; without it, the C with the least cross-validated `loss` is chosen.
-    Cross-validation runs either way, because its out-of-fold scores fit the calibration.
+    Cross-validation runs either way, because its out-of-fold scores fit the calibration, and the
+    mixer if the users' `reach` is given.
     """
     truth = examples.truth
     sample_weight = examples.sample_weight / examples.sample_weight.max()
     penalties = _penalty_grid(features) if penalty is None else [penalty]
 
     learner = partial(svm.out_of_fold_path, features, truth, sample_weight, penalties)
-    best, scores, held_out = cross_validate(learner, examples, seed, loss)
+    best, scores, held_out, rows = cross_validate(learner, examples, seed, loss)
 
     penalties_to_best = penalties[best % _WARM_START_STRIDE : best + 1 : _WARM_START_STRIDE]
     path = svm.fit_path(features, truth, sample_weight, penalties_to_best)
@@ -105,7 +131,16 @@ def fit_svm(
         weights *= gains
         weights[0] += offsets
         scores = scores * gains + offsets
-    return LinearModel(weights, calibrate(scores, held_out, examples.exclusive), penalties[best])
+
+    model = LinearModel(weights, penalty=penalties[best])
+    if reach is not None:
+        held_out_reach = reach.take(rows)
+        model = model._replace(
+            mixer=fit_mixer(scores, held_out_reach, held_out, examples.exclusive)
+        )
+        scores = model.complete(scores, held_out_reach.shares).scores
+    model = model._replace(calibration=calibrate(scores, held_out, examples.exclusive))
+    return model, ValidationResult(best, scores, held_out, rows)
 
 
 def _penalty_grid(features: csr_array) -> list[float]:
@@ -146,3 +181,14 @@ def fit_audience(features: csr_array, examples: Examples) -> LinearModel:
     weights[0] = 0  # so that the next line sums over the other features alone
     weights[0] = -overall_mean @ weights
     return LinearModel(np.ascontiguousarray(weights, np.float32))
+
+
+def assess_audience(features: csr_array, examples: Examples, seed: int) -> Quality:
+    """Measure how highly seeds rank among everyone, each by a model that was not given them."""
+    folds = examples.folds(N_FOLDS, seed)
+    scores = np.zeros(examples.truth.shape, np.float32)
+    for fold in range(N_FOLDS):
+        is_held_out = folds == fold
+        visible = examples._replace(truth=examples.truth & ~is_held_out[:, None])
+        scores[is_held_out] = features[is_held_out] @ fit_audience(features, visible).weights
+    return assess(scores, examples, examples, calibration=None)

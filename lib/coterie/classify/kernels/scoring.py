@@ -31,10 +31,6 @@ class Scorer(Protocol):
     def audience(self) -> bool:
         """Whether the model only ranks users by likeness to seeds, and gives no probabilities."""
 
-    @property
-    def input_columns(self) -> list[str]:
-        """The columns that `predict` reads."""
-
     def predict(self, batch: pa.RecordBatch) -> Predictions:
         """Score a batch of users for every label."""
 

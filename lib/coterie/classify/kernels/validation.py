@@ -35,6 +35,7 @@ class ValidationResult(NamedTuple):
     best: int  # the setting's position among those that the learner yields
     scores: Floats  # [n_held_out, n_labels]
     held_out: Examples  # the users whose scores those are
+    rows: Ints  # their positions among all the examples
 
 
 def hinge_loss(scores: Floats, held_out: Examples) -> float:
@@ -69,7 +70,8 @@ def cross_validate(
     folds = examples.folds(N_FOLDS, seed)
     n_folds = _count_folds_to_run(len(folds))
     test_rows: list[Ints] = [np.flatnonzero(folds == fold) for fold in range(n_folds)]
-    held_out = examples.take(np.concatenate(test_rows))
+    rows = np.concatenate(test_rows)
+    held_out = examples.take(rows)
 
     losses: list[float] = []
     best = 0
@@ -81,7 +83,7 @@ def cross_validate(
             best_scores = scores
         if _has_levelled_off(losses):
             break
-    return ValidationResult(best, best_scores, held_out)
+    return ValidationResult(best, best_scores, held_out, rows)
 
 
 def _count_folds_to_run(n_users: int) -> int:

@@ -49,7 +49,7 @@ def fold_in(exchange: Exchange, space: Space, recipe: Recipe, untouched_sizes: I
 
     Returns:
         sizes: The number of edges in each dimension, over the whole graph.
-        members: The number of touched users with a weight in each dimension.
+        weighed: The number of touched users with a weight in each dimension.
         users: The number of touched users who have any edge.
         unplaced_edges: The number of new edges that found no centroid.
     """
@@ -81,7 +81,7 @@ def fold_in(exchange: Exchange, space: Space, recipe: Recipe, untouched_sizes: I
     return user_totals | {"sizes": sizes, "unplaced_edges": edge_totals["unplaced_ends"] // 2}
 
 
-def with_sizes(space: Space, sizes: Ints, members: Ints) -> Space:
+def with_sizes(space: Space, sizes: Ints, weighed: Ints) -> Space:
     """Return the space with new counts of edges and users for each dimension.
 
     A centroid's true norm would take a pass over all edges, so it is scaled with the edge count.
@@ -92,7 +92,7 @@ def with_sizes(space: Space, sizes: Ints, members: Ints) -> Space:
 
     dimensions = table["dimension"].to_numpy()
     table = replace_column(table, "edges", pa.array(sizes[dimensions]))
-    table = replace_column(table, "users", pa.array(members[dimensions]))
+    table = replace_column(table, "users", pa.array(weighed[dimensions]))
     return replace(space, dimensions=table, norms=norms.tolist())
 
 
@@ -177,6 +177,6 @@ def _weigh_touched(
     """Output the touched users' profiles."""
     result = weights.weigh_lifts(block, inbox, sizes, layout, max_weights, landmarks)
     profiles = result.tables["profiles"].filter(_is_touched(block))
-    # Untouched users have no entries left, so they have no weights and count as no members.
-    totals = {"members": result.totals["members"], "users": len(profiles)}
+    # Untouched users have no entries left, so they have no weights and are not counted.
+    totals = {"weighed": result.totals["weighed"], "users": len(profiles)}
     return StepResult(totals=totals, tables={"profiles": profiles})

@@ -58,26 +58,29 @@ class NodeLayout(NamedTuple):
         prefixes = id_bytes.data[id_bytes.indptr[:-1]]
         return prefixes.astype(np.int64) - FIRST_PREFIX
 
-    def relabel_and_count(self, weights: Ragged, codes: Ints) -> Ints:
-        """Renumber rows of weights from clusters to dimensions, and count the users in each.
-
-        `weights` has a row of SPARSE_ENTRY for each of `codes`, and is changed in place.
-        """
-        data = weights.data
+    def count_users(self, rows: Ragged, codes: Ints) -> Ints:
+        """Count the users in each dimension, given a row of clusters for each of `codes`."""
+        dimensions = rows.data["dimension"]
         if self.is_encoded:
-            item_codes = codes[weights.row_indices]
-            data["dimension"] = data["dimension"] * self.n_sides + item_codes % 2
+            item_codes = codes[rows.row_indices]
+            dimensions = (dimensions * self.n_sides + item_codes % 2)[item_codes // 2 == _USER_TYPE]
+        return np.bincount(dimensions, minlength=self.n_dimensions)
+
+    def relabel(self, weights: Ragged, codes: Ints) -> None:
+        """Renumber the rows of these nodes' weights from clusters to dimensions, in place."""
+        if self.is_encoded:
+            data = weights.data
+            data["dimension"] = data["dimension"] * self.n_sides + codes[weights.row_indices] % 2
             # A node's two sides are joined later, and should then have unit length together.
             data["value"] /= self.n_sides**0.5
-            data = data[item_codes // 2 == _USER_TYPE]
-        return np.bincount(data["dimension"], minlength=self.n_dimensions)
 
-    def summary(self, sizes: Ints, members: Ints, top_nodes: pa.Table) -> pa.Table:
+    def summary(self, sizes: Ints, members: Ints, users: Ints, top_nodes: pa.Table) -> pa.Table:
         """Build the table `dimensions`, with a row for each dimension that has edges.
 
         Args:
             sizes: The number of edges in each cluster.
-            members: The number of users in each dimension.
+            members: The number of users with an edge in each dimension.
+            users: The number with a weight in each.
             top_nodes: Rows of group and user_id, best first. A group is code × k + cluster.
         """
         dimensions = np.arange(self.n_dimensions, dtype=np.int32)
@@ -85,7 +88,8 @@ class NodeLayout(NamedTuple):
         columns = {
             "dimension": dimensions,
             "edges": edges,
-            "users": members,
+            "members": members,
+            "users": users,
             "top_users": self._top_ids(top_nodes, _USER_TYPE),
         }
         if self.n_sides > 1:

@@ -12,6 +12,7 @@ from coterie.arrays.types import Array, Bools, Floats, Ints
 from coterie.dimensions.kernels.assignment import UNASSIGNED, Assign
 from coterie.dimensions.kernels.centroids import count_edges
 from coterie.dimensions.kernels.nodes import NodeLayout
+from coterie.dimensions.kernels.typicality import typicality
 from coterie.graph.kernels.adjacency import FOLLOWED, MUTUAL
 from coterie.graph.kernels.blocks import Block
 from coterie.graph.kernels.rounds import Inbox, StepResult
@@ -21,6 +22,8 @@ N_TOP_USERS = 10
 
 _FIXED_POINT = 1024
 """Counts are multiplied by this and rounded, so that their sums do not depend on the order."""
+
+_typicality = kernel(typicality)
 
 
 def finalise(
@@ -32,6 +35,7 @@ def finalise(
     dimension is kept as state, from which `weights` goes on. The totals are:
 
         sizes: The number of edges in each cluster.
+        members: The number of users with an edge in each dimension.
         volumes: A number in proportion to each cluster's total weight, if the edges have weights.
         top_users: The most typical nodes of each cluster. See `NodeLayout.summary`.
         unplaced_ends: Twice the number of edges that went to `fallback`.
@@ -50,6 +54,7 @@ def finalise(
         sizes += np.bincount(dimensions.to_numpy(), minlength=layout.k)
     totals = {
         "sizes": sizes,
+        "members": layout.count_users(counts, layout.codes(block)),
         "top_users": _top_users(block, counts, layout),
         "unplaced_ends": n_unplaced_ends,
     }
@@ -168,8 +173,7 @@ def _rank_users(
 ) -> tuple[Ints, Floats]:
     """Find the own users with the highest scores in each group. It writes no argument.
 
-    A user's score is their count of edges in a cluster, times the share of their edges that this
-    is. By the count alone, the same hubs would lead every cluster.
+    A user's score is their `typicality`.
 
     Args:
         indptr: int64 (n_own + 1,). Where each user's row of counts starts.
@@ -186,7 +190,7 @@ def _rank_users(
     for user in range(len(degrees)):
         for count in counts[indptr[user] : indptr[user + 1]]:
             group = group_offsets[user] + count["dimension"]
-            score = count["value"] ** 2 / np.float64(degrees[user])
+            score = _typicality(np.float64(count["value"]), np.float64(degrees[user]))
             # This is a step of insertion sort: the user moves up past everyone who scores less.
             rank = N_TOP_USERS
             while rank > 0 and score > scores[group, rank - 1]:

@@ -65,10 +65,10 @@ def drop_ties(batches: Iterable[pa.RecordBatch], is_dropped: Bools) -> Iterator[
         yield batch.set_column(position, "ties", remaining.to_binary().cast(pa.binary()))
 
 
-def count_members(batch: pa.RecordBatch, k: int) -> Totals:
-    """Count the profiles that have a weight in each of the k dimensions, as the total "members"."""
+def count_weighed(batch: pa.RecordBatch, k: int) -> Totals:
+    """Count the profiles that have a weight in each of the k dimensions, as the total "weighed"."""
     dimensions = to_ragged(batch["weights"]).data["dimension"]
-    return {"members": np.bincount(dimensions, minlength=k)}
+    return {"weighed": np.bincount(dimensions, minlength=k)}
 
 
 def to_mllib_vectors(batches: Iterable[pa.RecordBatch], k: int) -> Iterator[pa.RecordBatch]:

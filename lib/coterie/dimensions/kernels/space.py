@@ -24,8 +24,9 @@ class Space:
         duplicates: The number of input rows that repeated another row's src and dst.
         reciprocal: The number of edges that were given in both directions.
         objective: After each round of k-means, the sum of the edges' cosines with their centroids.
-        dimensions: A row for each dimension that has edges: dimension, edges, users and top_users,
-            then side if the graph is directed, and top_members if it has node types.
+        dimensions: A row for each dimension that has edges: dimension, edges, members, users and
+            top_users, then side if the graph is directed, and top_members if it has
+            node types. Formats 1 to 4 lack members.
         landmarks: The ids of the best-connected nodes, highest degree first. See `landmarks`.
         log_degree_mean: The mean of the nodes' log degrees, with which a classifier scales them.
         log_degree_sd: Their standard deviation.

@@ -7,7 +7,7 @@ hold than the whole graph does.
 Both start from the counts that `partition.finalise` left as state, and output the table "profiles"
 (see `profiles`). Both report these totals:
 
-    members: The number of users with a weight in each dimension.
+    weighed: The number of users with a weight in each dimension.
     log_degrees: The sums of log degree and of its square, times LOG_DEGREE_FIXED_POINT.
 """
 
@@ -158,11 +158,12 @@ def _output_profiles(
     The weights are the largest thing that a block holds, so their chunks are never concatenated.
     """
     codes = layout.codes(block)
-    members: Ints = np.zeros(layout.n_dimensions, np.int64)
+    weighed: Ints = np.zeros(layout.n_dimensions, np.int64)
     start = 0
     for chunk in weight_chunks:
         stop = start + len(chunk.lengths)
-        members = members + layout.relabel_and_count(chunk, codes[start:stop])
+        weighed = weighed + layout.count_users(chunk, codes[start:stop])
+        layout.relabel(chunk, codes[start:stop])
         start = stop
 
     degrees = block.degrees[block.own]
@@ -175,7 +176,7 @@ def _output_profiles(
     }
     log_degree_powers = np.log(degrees)[:, None] ** [1, 2]
     rounded_powers = np.rint(log_degree_powers * LOG_DEGREE_FIXED_POINT).astype(np.int64)
-    totals = {"members": members, "log_degrees": rounded_powers.sum(axis=0)}
+    totals = {"weighed": weighed, "log_degrees": rounded_powers.sum(axis=0)}
     return StepResult(totals=totals, tables={"profiles": pa.table(profiles)})
 
 

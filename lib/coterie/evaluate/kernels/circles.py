@@ -32,9 +32,9 @@ from coterie.circles.kernels.program import (
     sum_over_egos,
 )
 from coterie.circles.kernels.tag_features import FEATURE_NAMES, N_PAPER_FEATURES
-from coterie.circles.kernels.tagger import best_candidates, score_tags
+from coterie.circles.kernels.tagger import best_candidates, choose_names, score_tags
 from coterie.circles.kernels.training import TrainingSet
-from coterie.evaluate.kernels.metrics import average_precision
+from coterie.classify.kernels.ranking import average_precision
 from coterie.evaluate.kernels.splits import SCHEMA
 from coterie.fusion.kernels.folds import N_FOLDS, assign_folds
 from coterie.graph.kernels.rounds import Exchange
@@ -135,7 +135,10 @@ def _measure_batch(
         candidates = training_set.candidates
         usable_folds = circle_folds[training_set.is_usable]
         for method, scores in _score_by_each_method(candidates, taggers[target], circle_folds):
-            best = best_candidates(networks, candidates, scores, N_BEST_TAGS)
+            if method in _N_FEATURES_BY_TAGGER:
+                best, _ = choose_names(networks, candidates, scores, N_BEST_TAGS)
+            else:
+                best = best_candidates(networks, candidates, scores, N_BEST_TAGS)
             if target == "halves":
                 metric = "tag_average_precision"
                 values = _hidden_half_precisions(networks, circles, training_set, best, params.seed)

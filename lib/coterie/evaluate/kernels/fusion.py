@@ -23,9 +23,9 @@ from coterie.evaluate.kernels.splits import Experiment, Method, compare_methods
 from coterie.fusion.kernels.completion import COMPLETERS, fit_completer, training_mask
 from coterie.fusion.kernels.encoding import Encoder, fit_encoder
 from coterie.fusion.kernels.fitting import (
-    calibrate_held_out,
     fit_linear_model,
     predict_or_base_rate,
+    validate_held_out,
 )
 from coterie.fusion.kernels.folds import FoldGrams, assign_folds, sum_fold_grams
 from coterie.fusion.kernels.packed import SourceSchema
@@ -139,7 +139,7 @@ def _name_variants(
     if "sources" in comparisons:
         for subset in _source_subsets(len(encoder.schemas)):
             names = " + ".join(encoder.schemas[source].name for source in subset)
-            columns = np.isin(views.source_index, subset)
+            columns = encoder.columns_from(subset)
             variants[f"sources: {names}"] = Variant(default.model, "mean", columns)
 
     if "families" in comparisons:
@@ -190,10 +190,14 @@ def _fit_and_predict(
     if variant.columns is not None:
         grams = grams.restrict(variant.columns)
 
-    calibrator = None
-    if not experiment.audience:
-        calibrator = partial(calibrate_held_out, values=values, examples=training, folds=folds)
-    model, tuning = fit_linear_model(grams, variant.model, calibrator)
+    validator = partial(
+        validate_held_out,
+        values=values,
+        examples=training,
+        folds=folds,
+        audience=experiment.audience,
+    )
+    model, tuning = fit_linear_model(grams, variant.model, validator)
     has_source = dataset.views.known[test]
     return predict_or_base_rate(model, dataset.values[test], has_source, tuning.base_rates)
 

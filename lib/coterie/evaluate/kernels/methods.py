@@ -4,7 +4,7 @@ That form is a `Method`: a function of (examples, train, test) that learns from 
 returns predictions for the rows `test`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -13,17 +13,24 @@ from scipy.sparse import csr_array
 
 from coterie.arrays.packing import Payload
 from coterie.arrays.threads import parallel_map
-from coterie.arrays.types import Floats, Ints
+from coterie.arrays.types import Bools, Floats, Ints
 from coterie.classify.kernels.calibration import calibrate
 from coterie.classify.kernels.examples import Examples, read_examples
 from coterie.classify.kernels.features import FeatureLayout
 from coterie.classify.kernels.linear import Predictions, fit_audience, fit_svm
+from coterie.classify.kernels.quality import best_constant
+from coterie.classify.kernels.reach import Reach
+from coterie.classify.kernels.spreading import choose_labels, reach_in_memory
 from coterie.classify.kernels.validation import Loss, cross_validate, hinge_loss
 from coterie.evaluate.kernels import relational
+from coterie.evaluate.kernels.relational import WholeGraph
 from coterie.evaluate.kernels.splits import Experiment, Method, compare_methods
 
-GRAPH_METHODS = ("modmax", "wvrn")
+GRAPH_METHODS = ("modmax", "spreading", "wvrn")
 """The methods that need all of the graph's edges."""
+
+type Inference = Callable[[csr_array, Ints, Bools], Floats]
+"""Takes a graph, and some users' rows and labels. Returns everyone's belief in each label."""
 
 MODMAX_COMPONENTS = 128
 """More eigenvectors let ModMax see smaller communities, and take much longer to find."""
@@ -57,25 +64,41 @@ def evaluate_method(
     """Measure the named method on a sample of users, and return its rows under "metrics".
 
     `rows` has user_id, labels, chance (of being sampled) and degree, and the layout's input columns
-    for coterie and paper. A column is_test fixes the split. Only `GRAPH_METHODS` need `edges`.
+    for coterie and paper. A column is_test fixes the split. `GRAPH_METHODS` need `edges`,
+    and without them coterie does not spread labels.
     """
     rows, examples = read_examples(rows, experiment.labels)
     method = _build_method(name, rows, experiment, layout, edges)
     return {"metrics": compare_methods({name: method}, rows, examples, experiment)}
 
 
-def linear_method(features: csr_array, experiment: Experiment, loss: Loss = hinge_loss) -> Method:
-    """Return the method that trains a linear model on these features, as `classify` does."""
+def linear_method(
+    features: csr_array,
+    experiment: Experiment,
+    loss: Loss = hinge_loss,
+    graph: WholeGraph | None = None,
+) -> Method:
+    """Return the method that trains a linear model on these features, as `classify` does.
+
+    Given the `graph`, it also spreads the training labels, and mixes them in where that helps.
+    """
 
     def fit_and_predict(examples: Examples, train: Ints, test: Ints) -> Predictions:
         if experiment.audience:
             # Seeds are compared with everyone, so the test users take part, without their labels.
-            model = fit_audience(features, examples)
-        else:
-            model = fit_svm(
-                features[train], examples.take(train), experiment.seed, experiment.penalty, loss
-            )
-        return model.predict(features[test])
+            return fit_audience(features, examples).predict(features[test])
+        training_set = examples.take(train)
+        fit = partial(
+            fit_svm, features[train], training_set, experiment.seed, experiment.penalty, loss
+        )
+        if graph is None:
+            model, _ = fit()
+            return model.predict(features[test])
+        labels = choose_labels(training_set.sample_weight @ training_set.truth)
+        truth = training_set.truth[:, labels]
+        shares = reach_in_memory(graph.block, graph.rows[train], truth, experiment.seed)
+        model, _ = fit(Reach(labels, shares[graph.rows[train]]))
+        return model.predict(features[test], shares[graph.rows[test]])
 
     return fit_and_predict
 
@@ -103,27 +126,28 @@ def _build_method(
                 return partial(_rank_by_degree, log_degree=log_degree)
             return linear_method(dense_features(log_degree - log_degree.mean()), experiment)
         case "modmax":
-            adjacency, graph_rows = relational.adjacency_matrix(edges, rows["user_id"])
-            vectors = relational.modularity_vectors(adjacency, MODMAX_COMPONENTS)
-            return linear_method(dense_features(vectors[graph_rows]), experiment)
-        case "wvrn":
-            adjacency, graph_rows = relational.adjacency_matrix(edges, rows["user_id"])
+            graph = WholeGraph.of(edges, rows["user_id"])
+            vectors = relational.modularity_vectors(graph.adjacency(), MODMAX_COMPONENTS)
+            return linear_method(dense_features(vectors[graph.rows]), experiment)
+        case "spreading" | "wvrn":
+            graph = WholeGraph.of(edges, rows["user_id"])
+            on_graph = {"adjacency": graph.adjacency(), "graph_rows": graph.rows}
             if experiment.audience:
-                return partial(_rank_by_seed_neighbours, adjacency=adjacency, graph_rows=graph_rows)
-            return partial(
-                _predict_by_votes, adjacency=adjacency, graph_rows=graph_rows, seed=experiment.seed
-            )
+                return partial(_rank_by_seeds, n_hops=1 if name == "wvrn" else 2, **on_graph)
+            infer = relational.neighbour_votes if name == "wvrn" else relational.label_spreading
+            return partial(_predict_by_beliefs, infer=infer, seed=experiment.seed, **on_graph)
         case _:
-            return linear_method(layout.matrix(rows), experiment, layout.loss)
+            features = layout.standardised_on(rows).matrix(rows)
+            spreads = name == "coterie" and layout.degree_scale and edges is not None
+            whole_graph = WholeGraph.of(edges, rows["user_id"]) if spreads else None
+            return linear_method(features, experiment, layout.loss, whole_graph)
 
 
 def _predict_majority(examples: Examples, train: Ints, test: Ints) -> Predictions:
-    """Give everyone the labels' base rates, and predict the commonest label."""
-    base_rates = np.average(examples.truth[train], axis=0, weights=examples.sample_weight[train])
-    if len(base_rates) == 1:  # a lone label competes with its absence
-        predicted = base_rates >= 0.5
-    else:
-        predicted = np.arange(len(base_rates)) == base_rates.argmax()
+    """Give everyone the labels' base rates, and predict the labels that are best for all."""
+    training_set = examples.take(train)
+    base_rates = np.average(training_set.truth, axis=0, weights=training_set.sample_weight)
+    predicted, _ = best_constant(base_rates, training_set.exclusive)
     scores = np.tile(base_rates, (len(test), 1))
     return Predictions(scores, probabilities=scores, predicted=np.tile(predicted, (len(test), 1)))
 
@@ -134,23 +158,33 @@ def _rank_by_degree(examples: Examples, train: Ints, test: Ints, log_degree: Flo
     return Predictions(np.tile(log_degree[test], n_labels))
 
 
-def _rank_by_seed_neighbours(
-    examples: Examples, train: Ints, test: Ints, adjacency: csr_array, graph_rows: Ints
+def _rank_by_seeds(
+    examples: Examples, train: Ints, test: Ints, adjacency: csr_array, graph_rows: Ints, n_hops: int
 ) -> Predictions:
-    """Score users by the share of their neighbours who are seeds.
+    """Score users by how often a random walk of up to `n_hops` from them meets a seed.
 
-    This stands in for wvRN in an audience, where with no negatives every belief would rise to 1.
-    `graph_rows` holds each example's row in `adjacency`.
+    This stands in for wvRN and spreading in an audience, where with no negatives every belief would
+    be 1. `graph_rows` holds each example's row in `adjacency`.
     """
-    neighbours = adjacency[graph_rows[test]]
-    seed_neighbours = neighbours[:, graph_rows[train]] @ examples.truth[train]
-    return Predictions(seed_neighbours / neighbours.sum(axis=1)[:, None])
+    degrees = adjacency.sum(axis=1)[:, None]
+    meetings = np.zeros((len(degrees), examples.truth.shape[1]), np.float32)
+    is_seed = meetings.copy()
+    is_seed[graph_rows[train]] = examples.truth[train]
+    for _ in range(n_hops):
+        meetings = adjacency @ (is_seed + meetings) / degrees
+    return Predictions(meetings[graph_rows[test]])
 
 
-def _predict_by_votes(
-    examples: Examples, train: Ints, test: Ints, adjacency: csr_array, graph_rows: Ints, seed: int
+def _predict_by_beliefs(
+    examples: Examples,
+    train: Ints,
+    test: Ints,
+    infer: Inference,
+    adjacency: csr_array,
+    graph_rows: Ints,
+    seed: int,
 ) -> Predictions:
-    """Score users by wvRN's beliefs, and calibrate those on folds of the training users.
+    """Score users by the beliefs that `infer` gives, calibrated on folds of the training users.
 
     `graph_rows` holds each example's row in `adjacency`.
     """
@@ -159,7 +193,7 @@ def _predict_by_votes(
 
     def vote(voters: Ints, targets: Ints) -> tuple[Floats, Floats]:
         """Return the targets' beliefs given the voters' labels, and the scores to calibrate."""
-        beliefs = relational.neighbour_votes(adjacency, graph_rows[voters], examples.truth[voters])
+        beliefs = infer(adjacency, graph_rows[voters], examples.truth[voters])
         target_beliefs = beliefs[graph_rows[targets]]
         if exclusive:
             return target_beliefs, target_beliefs

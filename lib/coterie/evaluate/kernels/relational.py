@@ -1,13 +1,16 @@
-"""Two baselines that work on the whole graph, held in one task as a sparse adjacency matrix."""
+"""Baselines that work on the whole graph, held in one task as a sparse adjacency matrix."""
+
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, diags_array
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from coterie.arrays.ragged import as_array
 from coterie.arrays.types import Bools, Floats, Ints
+from coterie.errors import CoterieError
 from coterie.graph.kernels import blocks
 
 _MAX_SWEEPS = 100
@@ -20,19 +23,55 @@ _STEP_DECAY = 0.99
 """Each sweep's step is this share of the last one's, as in the paper, so that the beliefs on a
 bipartite graph do not swing for ever. Faster decay may freeze them before they settle."""
 
+_SPREADING_ALPHA = 0.8
+_SPREADING_ROUNDS = 12
+"""The usual values. A higher α carries labels further, and needs more rounds to settle."""
+
 _MIN_SPARSE_USERS = 1000
 """Smaller graphs get a dense eigensolver, which is exact and can return every vector, but whose
 time grows with the cube of the users."""
 
 
-def adjacency_matrix(edges: pa.Table, user_ids: pa.ChunkedArray) -> tuple[csr_array, Ints]:
-    """Build the symmetric 0/1 adjacency matrix of the edges, and find these users' rows in it."""
-    graph, _ = blocks.build_block(edges, 0, 1)  # the only block of one, which is the whole graph
-    data = np.ones(len(graph.neighbours), np.float32)
-    shape = (graph.size, graph.size)
-    adjacency = csr_array((data, graph.neighbours.copy(), graph.indptr.copy()), shape)
-    user_rows = pc.index_in(as_array(user_ids).cast(graph.ids.type), graph.ids).to_numpy()
-    return adjacency, user_rows
+class WholeGraph(NamedTuple):
+    """A graph that is held as the only block of one, and where some users are in it."""
+
+    block: blocks.Block
+    rows: Ints  # each user's index in the block
+
+    @staticmethod
+    def of(edges: pa.Table, user_ids: pa.ChunkedArray) -> WholeGraph:
+        """Build the graph of these edges, and find the users in it."""
+        block, _ = blocks.build_block(edges, 0, 1)
+        rows = pc.index_in(as_array(user_ids).cast(block.ids.type), block.ids)
+        if rows.null_count:
+            raise CoterieError(
+                "The table edge_dimensions lacks some users of the dimensions, as it may after a "
+                "RESTORE or a DELETE. Run update --refit first."
+            )
+        return WholeGraph(block, rows.to_numpy())
+
+    def adjacency(self) -> csr_array:
+        """Return the symmetric 0/1 adjacency matrix."""
+        data = np.ones(len(self.block.neighbours), np.float32)
+        shape = (self.block.size, self.block.size)
+        return csr_array((data, self.block.neighbours.copy(), self.block.indptr.copy()), shape)
+
+
+def label_spreading(adjacency: csr_array, labelled_rows: Ints, truth: Bools) -> Floats:
+    """Spread labels as Zhou et al. (2004) do, and return each one's share at each user.
+
+    The arguments and the result are as in `neighbour_votes`. A user whom no label reaches gets the
+    base rates.
+    """
+    scaling = diags_array(adjacency.sum(axis=1) ** np.float32(-0.5))
+    normalised = scaling @ adjacency @ scaling
+    known = np.zeros((adjacency.shape[0], truth.shape[1] + 1), np.float32)
+    known[labelled_rows] = np.c_[truth, np.ones(len(truth))]
+    spread = known
+    for _ in range(_SPREADING_ROUNDS):
+        spread = (1 - _SPREADING_ALPHA) * known + _SPREADING_ALPHA * (normalised @ spread)
+    spread = spread + 1e-12 * known[labelled_rows].mean(axis=0)
+    return np.asarray(spread[:, :-1] / spread[:, -1:])
 
 
 def modularity_vectors(adjacency: csr_array, n_components: int) -> Floats:

@@ -2,11 +2,12 @@
 
 from typing import Literal, NamedTuple
 
-DOCUMENTS = ("topics", "followee_topics", "retweet_topics")
-"""A user has up to three documents: their own text, their followees' bios, and the bios of those
-whom they retweet. Each is known by the name of its family of topics."""
+DOCUMENTS = ("topics", "followee_topics", "retweet_topics", "bio_words")
+"""A user has up to four documents: their own text, their followees' bios, the bios of those whom
+they retweet, and their own bio if their own text is posts. Each is known by one of its families."""
 
 OWN_DOCUMENT = DOCUMENTS[0]
+BIO_DOCUMENT = DOCUMENTS[-1]
 
 OWN_TEXT_FAMILIES = ("lexicon", "emotion", "words", "topics", "posting")
 """The families that come from a user's own document."""

@@ -21,7 +21,7 @@ import pyarrow as pa
 
 from coterie.features.kernels.bags import BAG_SCHEMA, pack_bags
 from coterie.features.kernels.cells import CELLS_SCHEMA, list_cells
-from coterie.features.kernels.recipe import DOCUMENTS, OWN_DOCUMENT, Recipe
+from coterie.features.kernels.recipe import BIO_DOCUMENT, DOCUMENTS, OWN_DOCUMENT, Recipe
 from coterie.fusion.kernels.blocks import split_by
 
 SUMMARY_SCHEMA = ", ".join(
@@ -32,6 +32,8 @@ SUMMARY_SCHEMA = ", ".join(
         *(f"{document} {BAG_SCHEMA}" for document in DOCUMENTS),
     ]
 )
+
+_TEXT_COLUMNS = {OWN_DOCUMENT: "posts", BIO_DOCUMENT: "profiles"}
 
 
 def summarize_users(
@@ -65,7 +67,7 @@ def _summarize_network(users: pa.RecordBatch, recipe: Recipe) -> Iterator[dict[s
     for document in DOCUMENTS:
         families = recipe.families_of(document)
         if families and document not in bags:
-            texts = _field_lists(users["posts" if document == OWN_DOCUMENT else document], "text")
+            texts = _field_lists(users[_TEXT_COLUMNS.get(document, document)], "text")
             bags[document] = pack_bags(texts, with_habits="posting" in families)
     yield _key_columns(users, is_active=True) | bags | _other_columns(users, recipe)
 

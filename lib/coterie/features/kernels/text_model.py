@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
+lazy from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from coterie.arrays.hashing import sort_by_id_hash
 from coterie.arrays.packing import Payload
@@ -28,8 +29,8 @@ MIN_USERS_PER_WORD = 2
 MAX_TOPIC_WORD_SHARE = 0.6
 """Topics leave out the words that more than this share of users write.
 
-This is a stop list for any language. A higher share lets common words fill every topic, and a
-lower one loses the words of large topics.
+This is a stop list for any language, though in short texts few words reach it. So English stop
+words are left out as well. A lower share would lose the words of large topics.
 """
 
 N_TOP_WORDS = 15
@@ -46,8 +47,8 @@ class TextModel(NamedTuple):
     topics: Floats | None  # [n_topic_words, n_topics] LDA's parameters, if they were fitted
 
     def gives(self, family: str) -> bool:
-        """Say whether the model was fitted for "words", or for a family of topics."""
-        return (self.projection if family == "words" else self.topics) is not None
+        """Say whether the model was fitted for a family of words, or for one of topics."""
+        return (self.projection if family.endswith("words") else self.topics) is not None
 
     def tf_idf(self, counts: csr_array) -> csr_array:
         """Turn counts [n_users, n_words] into sublinear TF-IDF, with rows of unit length."""
@@ -69,10 +70,16 @@ class TextModel(NamedTuple):
         )
 
     def top_words(self) -> list[list[str]]:
-        """Return each topic's likeliest words, best first."""
+        """Return each topic's most telling words, best first.
+
+        A word counts by what it adds to the topic's divergence from the mean of all topics, so the
+        words that fill every topic, in whatever language, do not lead any.
+        """
         if self.topics is None:
             return []
-        best = np.argsort(-self.topics.T, axis=1)[:, :N_TOP_WORDS]
+        in_topic = self.topics / self.topics.sum(axis=0)
+        divergences = in_topic * np.log(in_topic / in_topic.mean(axis=1, keepdims=True))
+        best = np.argsort(-divergences.T, axis=1, kind="stable")[:, :N_TOP_WORDS]
         return [self.vocabulary.take(self.topic_words[indices]).to_pylist() for indices in best]
 
 
@@ -91,9 +98,12 @@ def fit_text_model(
     counts = counts[:, term_indices]
 
     max_users = max(MAX_TOPIC_WORD_SHARE * len(bags), MIN_USERS_PER_WORD)
-    topic_words = np.flatnonzero(users_per_term[term_indices] <= max_users)[:MAX_TOPIC_WORDS]
+    vocabulary = terms.take(term_indices)
+    is_stop_word = np.asarray(pc.is_in(vocabulary, pa.array(ENGLISH_STOP_WORDS, terms.type)))
+    is_common = users_per_term[term_indices] > max_users
+    topic_words = np.flatnonzero(~is_stop_word & ~is_common)[:MAX_TOPIC_WORDS]
     model = TextModel(
-        vocabulary=terms.take(term_indices),
+        vocabulary=vocabulary,
         idf=smoothed_idf(counts),
         projection=None,
         topic_words=topic_words,
@@ -135,7 +145,7 @@ def text_columns(
 
     counts = merge_columns(counts, pc.index_in(terms, model.vocabulary), len(model.vocabulary))
     for family in families:
-        if family == "words" and model.projection is not None:
+        if family.endswith("words") and model.projection is not None:
             yield numbered_columns(family, model.tf_idf(counts) @ model.projection, has_words)
         elif family.endswith("topics") and model.topics is not None:
             shares = infer_shares(model.topics, counts[:, model.topic_words])

@@ -4,6 +4,7 @@ Each family of features is scaled (see `parts`), reduced by SVD if it is wide, a
 source ends with a total variance of 1, so that none outweighs another by its units or its width.
 """
 
+from collections.abc import Collection
 from itertools import chain
 from typing import NamedTuple
 
@@ -83,6 +84,16 @@ class Encoder(NamedTuple):
         part_numbers = np.where(is_one_of_several, np.cumsum(is_one_of_several), 0)
         return np.repeat(part_numbers, np.diff(self.part_offsets))
 
+    def columns_from(self, sources: Collection[int]) -> Bools:
+        """Mark the columns that need no source but these. Neighbours' averages need two."""
+        names = {None, *(self.schemas[source].name for source in sources)}
+        is_usable = [
+            part.source in sources
+            and self.schemas[part.source].averaged_source(part.family) in names
+            for part in self.parts
+        ]
+        return np.repeat(is_usable, np.diff(self.part_offsets))
+
     def views(self, rows: pa.Table | pa.RecordBatch) -> Views:
         """Encode rows of the joined table. A source or family that a user lacks is left at 0."""
         packed = [rows[name] for name in self.input_columns]
@@ -117,13 +128,15 @@ class Encoder(NamedTuple):
         return Encoder(schemas, parts)
 
 
-def fit_encoder(sample: pa.Table, schemas: list[SourceSchema], seed: int) -> Encoder:
+def fit_encoder(
+    sample: pa.Table, schemas: list[SourceSchema], seed: int, max_columns: int = MAX_COLUMNS
+) -> Encoder:
     """Fit an encoder on a sample of the joined table that has some users of every source.
 
     Labels play no part. A family that nobody in the sample has gets no columns.
     """
     families = _scale_families(sample, schemas)
-    widths = _allocate_columns(families)
+    widths = _allocate_columns(families, max(max_columns, len(families)))
 
     wanted = [(*family, width) for family, width in zip(families, widths, strict=True)]
     nonempty = [(part, matrix, width) for part, matrix, width in wanted if matrix.shape[0]]
@@ -179,8 +192,8 @@ def _scale_families(sample: pa.Table, schemas: list[SourceSchema]) -> list[tuple
     return list(chain.from_iterable(parallel_map(scale, range(len(schemas)))))
 
 
-def _allocate_columns(families: list[tuple[Part, Matrix]]) -> list[int]:
-    """Decide each family's number of columns. To fit `MAX_COLUMNS`, the widest are cut first."""
+def _allocate_columns(families: list[tuple[Part, Matrix]], max_columns: int) -> list[int]:
+    """Decide each family's number of columns. To fit `max_columns`, the widest are cut first."""
     requested = []
     for part, matrix in families:
         width = part.n_features
@@ -188,8 +201,8 @@ def _allocate_columns(families: list[tuple[Part, Matrix]]) -> list[int]:
             width = min(width, max_components(matrix.shape[0]))
         requested.append(width)
 
-    caps = range(MAX_COLUMNS + 1)
-    largest_cap = max(cap for cap in caps if np.minimum(requested, cap).sum() <= MAX_COLUMNS)
+    caps = range(max_columns + 1)
+    largest_cap = max(cap for cap in caps if np.minimum(requested, cap).sum() <= max_columns)
     return [min(width, largest_cap) for width in requested]
 
 

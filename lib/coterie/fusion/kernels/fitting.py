@@ -12,39 +12,44 @@ from coterie.arrays.types import Bools, Floats, Ints
 from coterie.classify.kernels.calibration import Calibration, calibrate
 from coterie.classify.kernels.examples import Examples
 from coterie.classify.kernels.linear import LinearModel, Predictions
+from coterie.classify.kernels.quality import Quality, assess
 from coterie.fusion.kernels.folds import FoldGrams
 from coterie.fusion.kernels.tuning import TuningResult, tune
 
-type Calibrator = Callable[[Floats], Calibration]
-"""Applies `calibrate_held_out` to the folds' coefficients, wherever the labelled rows are."""
+type Validation = tuple[Calibration | None, Quality]
+"""What held-out scores give. An audience has no calibration."""
+
+type Validator = Callable[[Floats], Validation]
+"""Applies `validate_held_out` to the folds' coefficients, wherever the labelled rows are."""
 
 
 def fit_linear_model(
-    grams: FoldGrams, model: str, calibrator: Calibrator | None
+    grams: FoldGrams, model: str, validator: Validator
 ) -> tuple[LinearModel, TuningResult]:
-    """Tune and fit one of `MODELS`, and calibrate its scores as probabilities.
+    """Tune and fit one of `MODELS`, measure it, and calibrate its scores as probabilities.
 
-    Calibration is the one step that needs users' rows, so the caller supplies it. Without a
-    `calibrator` the model only ranks users, as an audience does.
+    Validation is the one step that needs users' rows, so the caller supplies it.
     """
     tuning = tune(grams, model)
-    calibration = None if calibrator is None else calibrator(tuning.fold_coefficients)
-    return LinearModel(tuning.coefficients, calibration, tuning.params.weight_l2), tuning
+    calibration, quality = validator(tuning.fold_coefficients)
+    linear = LinearModel(tuning.coefficients, calibration, tuning.params.weight_l2, quality=quality)
+    return linear, tuning
 
 
-def calibrate_held_out(
-    fold_coefficients: Floats, values: Floats, examples: Examples, folds: Ints
-) -> Calibration:
-    """Fit a calibration to labelled users, each scored by the model that held out their fold.
+def validate_held_out(
+    fold_coefficients: Floats, values: Floats, examples: Examples, folds: Ints, audience: bool
+) -> Validation:
+    """Calibrate and measure labelled users' scores, each by the model that held out their fold.
 
-    The final model has seen their labels, so its scores would give overconfident probabilities.
+    The final model has seen their labels, so its scores would look too good.
     `fold_coefficients` is [folds, 1 + columns, labels], and `values` is [users, columns].
     """
     scores = np.zeros(examples.truth.shape)
     for fold, coefficients in enumerate(fold_coefficients):
         in_fold = folds == fold
         scores[in_fold] = _linear_scores(values[in_fold], coefficients)
-    return calibrate(scores, examples, examples.exclusive)
+    calibration = None if audience else calibrate(scores, examples, examples.exclusive)
+    return calibration, assess(scores, examples, examples, calibration)
 
 
 def predict_or_base_rate(

@@ -9,7 +9,7 @@ from coterie.arrays.packing import Payload
 from coterie.arrays.ragged import as_array
 from coterie.arrays.types import Floats
 from coterie.classify.kernels.examples import read_truth
-from coterie.fusion.kernels.packed import SourceSchema, source_columns
+from coterie.fusion.kernels.packed import NEIGHBOUR_SUFFIXES, SourceSchema, source_columns
 from coterie.fusion.kernels.pieces import merge_pieces
 
 LEAK_CORRELATION = 0.95
@@ -27,7 +27,7 @@ _MIN_USERS_PER_CLASS = 5
 _MAX_LEAKS = 10
 """The most leaks to report. Each is one line in the job's output."""
 
-_LEARNT_FAMILY_SUFFIXES = ("words", "topics", "dimensions")
+_LEARNT_FAMILY_SUFFIXES = ("words", "topics", "dimensions", *NEIGHBOUR_SUFFIXES)
 """Features that Coterie has learnt may fairly match a label, so they are not reported."""
 
 _EPSILON = 1e-12  # A product of variances below this means that one of them is 0.

@@ -54,12 +54,14 @@ class FusedModel(NamedTuple):
         preprocessor: The encoder and the completer.
         linear: The [1 + columns, labels] coefficients, intercept first, and their calibration.
         rates: [labels]. The base rates, which are the prediction for a user who has no source.
+        reduction: Reduces the other sources, where graphs average them over neighbours.
     """
 
     labels: list[str]
     preprocessor: Preprocessor
     linear: LinearModel
     rates: Floats
+    reduction: Encoder | None = None
 
     @property
     def audience(self) -> bool:
@@ -79,7 +81,9 @@ class FusedModel(NamedTuple):
 
     def to_payload(self) -> Payload:
         """Return the model as plain values that can be stored."""
-        payload = {"labels": self.labels, "rates": self.rates}
+        # The reduction's schemas are stored only with the encoder's, which erasure cleans.
+        reduction = self.reduction and self.reduction.to_payload()["parts"]
+        payload = {"labels": self.labels, "rates": self.rates, "reduction": reduction}
         return payload | self.preprocessor.to_payload() | self.linear.to_payload()
 
     @staticmethod
@@ -87,4 +91,10 @@ class FusedModel(NamedTuple):
         """Rebuild a model from the result of `to_payload`."""
         preprocessor = Preprocessor.from_payload(payload)
         linear = LinearModel.from_payload(payload)
-        return FusedModel(payload["labels"], preprocessor, linear, payload["rates"])
+        reduction = None
+        if parts := payload.get("reduction"):
+            schemas = [
+                s for s in preprocessor.encoder.schemas if s.n_own_features == len(s.features)
+            ]
+            reduction = Encoder.from_payload({"shapes": schemas, "parts": parts})
+        return FusedModel(payload["labels"], preprocessor, linear, payload["rates"], reduction)

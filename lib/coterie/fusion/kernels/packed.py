@@ -21,6 +21,9 @@ MAX_FEATURES = 1 << 16
 A larger vocabulary keeps rarer features, but the driver holds it and every task receives it.
 """
 
+NEIGHBOUR_SUFFIXES = (" of neighbours", " further away")
+"""A graph's family that averages another source is named after that source, with one of these."""
+
 type Matrix = Floats | csr_array
 """A dense or sparse [users, features] matrix, in which NaN stands for an empty value."""
 
@@ -33,7 +36,7 @@ class SourceSchema(NamedTuple):
         features: The names of the features, in the order of the unpacked matrix's columns.
         is_dense: Whether a packed row is one float32 per feature, rather than a `SPARSE_ENTRY`
             (index and value) for each feature that the user has.
-        has_families: Whether the features are sorted and named `family:name`, as those in
+        has_families: Whether the features are grouped and named `family:name`, as those in
             `source_features` are. Each family is then scaled and reduced separately.
         space_id: For features that were learnt, such as dimensions, an id that changes whenever
             they change meaning.
@@ -48,6 +51,20 @@ class SourceSchema(NamedTuple):
     def family(self, feature: str) -> str:
         """Return a feature's family, which is "" in a source that has no families."""
         return feature.split(":")[0] if self.has_families else ""
+
+    def averaged_source(self, family: str) -> str | None:
+        """If a family averages another source over this graph, return the name of that source."""
+        for suffix in NEIGHBOUR_SUFFIXES:
+            if family.endswith(suffix):
+                return family.removesuffix(suffix)
+        return None
+
+    @property
+    def n_own_features(self) -> int:
+        """The number of features before those that average other sources, if there are any."""
+        ranges = self.family_ranges()
+        starts = (start for family, start, _ in ranges if self.averaged_source(family) is not None)
+        return next(starts, len(self.features))
 
     def family_ranges(self) -> Iterator[tuple[str, int, int]]:
         """Yield each family's name, with the start and stop of its features' indices."""

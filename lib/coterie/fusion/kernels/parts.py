@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from coterie.arrays.reduction import rescale, smoothed_idf
 from coterie.arrays.types import Floats, Ints
-from coterie.fusion.kernels.packed import Matrix, SourceSchema
+from coterie.fusion.kernels.packed import NEIGHBOUR_SUFFIXES, Matrix, SourceSchema
 
 _UNIT_LENGTH_FAMILIES = ("dimensions", "circle_tags")
 """The families of `source_features` that are sparse amounts, however few features they have."""
@@ -19,8 +19,8 @@ _UNIT_LENGTH_FAMILIES = ("dimensions", "circle_tags")
 _LOG_FAMILIES = ("demographics", "friends")
 """The families of `source_features` that hold long-tailed counts, and so are taken in logs."""
 
-_UNSCALED_FAMILY = "words"
-"""The family of `source_features` whose columns share one unit, and need no scale each."""
+_UNSCALED_ENDINGS = ("words", *NEIGHBOUR_SUFFIXES)
+"""How the names end of the families whose columns share one unit, and need no scale each."""
 
 _MAX_NARROW_FEATURES = 128
 """Sparse, non-negative features are treated like words if there are more of them than this.
@@ -122,7 +122,7 @@ def fit_scaling(
 
     if unit_length and logs:
         scales = smoothed_idf(zero_filled)
-    elif unit_length or n_users == 0 or family == _UNSCALED_FAMILY:
+    elif unit_length or n_users == 0 or family.endswith(_UNSCALED_ENDINGS):
         scales = np.ones(n_features)
     else:
         stds = _column_stds(matrix, zero_filled, means, logs)

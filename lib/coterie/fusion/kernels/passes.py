@@ -13,7 +13,7 @@ from coterie.arrays.types import Floats
 from coterie.classify.kernels.examples import read_examples, read_truth
 from coterie.fusion.kernels.completion import fit_completer, training_mask
 from coterie.fusion.kernels.encoding import fit_encoder
-from coterie.fusion.kernels.fitting import calibrate_held_out
+from coterie.fusion.kernels.fitting import validate_held_out
 from coterie.fusion.kernels.folds import UNLABELLED, assign_folds, sum_fold_grams, to_triangles
 from coterie.fusion.kernels.leaks import find_leaks
 from coterie.fusion.kernels.model import Preprocessor
@@ -89,15 +89,17 @@ def sum_grams(
     }
 
 
-def calibrate_on_sample(
+def validate_on_sample(
     labelled: pa.Table,
     preprocessor: Preprocessor,
     labels: list[str],
     fold_coefficients: Floats,
+    audience: bool,
     seed: int,
 ) -> Payload:
-    """Return the fields of a `Calibration` that is fitted to the labelled sample, in one task."""
+    """Return the fields of the labelled sample's "calibration" and "quality", in one task."""
     labelled, examples = read_examples(labelled, labels)
     values = preprocessor.completer.complete(preprocessor.encoder.views(labelled))
     folds = assign_folds(examples.keys, seed)
-    return calibrate_held_out(fold_coefficients, values, examples, folds)._asdict()
+    calibration, quality = validate_held_out(fold_coefficients, values, examples, folds, audience)
+    return {"calibration": calibration and calibration._asdict(), "quality": quality._asdict()}

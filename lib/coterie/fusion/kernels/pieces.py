@@ -44,7 +44,7 @@ def blocks_to_pieces(
             {
                 "user_id": user_ids,
                 "source": np.full(len(user_ids), position, np.int32),
-                "packed": _pack_sparse(indptr, indices[known], matrix.data[known]),
+                "packed": pack_sparse(indptr, indices[known], matrix.data[known]),
                 "n_unknown": np.diff(matrix.indptr) - np.diff(indptr),
             }
         )
@@ -71,6 +71,14 @@ def join_pieces(
                 "n_unknown": pa.ListArray.from_arrays(offsets, n_unknown.ravel()),
             }
         )
+
+
+def cut_rows(batches: Iterable[pa.RecordBatch], n_features: int) -> Iterator[pa.RecordBatch]:
+    """Keep only the first `n_features` features in the sparse column `packed`."""
+    for batch in batches:
+        rows = to_csr(batch["packed"], n_features)
+        packed = pack_sparse(rows.indptr, rows.indices, rows.data)
+        yield pa.record_batch({"user_id": batch["user_id"], "packed": packed})
 
 
 def merge_pieces(
@@ -122,10 +130,11 @@ def _summed_rows(packed: pa.Array, indptr: Ints, n_features: int) -> pa.Array:
     shape = (len(indptr) - 1, n_features)
     rows = csr_array((data, pieces.indices, pieces.indptr[indptr]), shape)
     rows.sum_duplicates()
-    return _pack_sparse(rows.indptr, rows.indices, rows.data)
+    return pack_sparse(rows.indptr, rows.indices, rows.data)
 
 
-def _pack_sparse(indptr: Ints, indices: Ints, data: Floats) -> pa.Array:
+def pack_sparse(indptr: Ints, indices: Ints, data: Floats) -> pa.Array:
+    """Pack the rows of a CSR matrix, each as one binary value."""
     entries = np.empty(len(indices), SPARSE_ENTRY)
     entries["dimension"] = indices
     entries["value"] = data

@@ -138,6 +138,8 @@ def compute_graph_stats(
     their neighbours. Any weights have a mean of 1, and each block has its known users' strengths.
     """
     totals = exchange.open()
+    if not totals.get("entries"):
+        return GraphStats(0, 0, 0, 0, mean_squared_weight=1.0)
     n_entries = totals["entries"]  # Each edge has an entry at both of its ends.
     receive_degrees = partial(_receive_degrees, seed=seed, hub_degree=hub_degree)
     if "weights" in totals:

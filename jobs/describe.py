@@ -1,0 +1,5 @@
+"""`coterie describe`, for spark-submit."""
+
+from coterie.cli import submit
+
+submit("describe")

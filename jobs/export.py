@@ -1,0 +1,5 @@
+"""`coterie export`, for spark-submit."""
+
+from coterie.cli import submit
+
+submit("export")
