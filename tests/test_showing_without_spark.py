@@ -8,6 +8,7 @@ import sys
 import pytest
 from deltalake import CommitProperties, DeltaTable
 
+import coterie
 from audits import FIXTURES
 from coterie.jobs import showing
 from coterie.options import ExplainJob
@@ -41,7 +42,7 @@ def test_no_such_job_imports_spark(tmp_path):
     assert "Friends of" in (out / "report.html").read_text()
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_every_format_is_explained(tmp_path, version):
     out = unpack(f"format-{version}", tmp_path)
     (score,) = read(out, "predictions").query("user_id == 5 and predicted").score
@@ -49,6 +50,18 @@ def test_every_format_is_explained(tmp_path, version):
     assert f"group 1: score {score:.4f}" in text
     assert "changes to" not in text
     assert "No table has the user '05'" in fail("explain", "05", out=f"file:{out}")
+
+
+def test_the_reach_and_the_averages_of_format_5_are_read(tmp_path):
+    out = unpack("format-5", tmp_path).with_name("ring")
+    reasons = [
+        (label["table"], each["reason"])
+        for label in coterie.explain(f"file:{out}", 50)["labels"]
+        for each in label["reasons"]
+    ]
+    assert any(table == "predictions" and "have this label" in text for table, text in reasons)
+    assert ("fused_predictions", "words of neighbours in graph") in reasons
+    assert not any("changes to" in text for _, text in reasons)
 
 
 def test_an_id_that_format_3_left_behind_is_not_shown(tmp_path):

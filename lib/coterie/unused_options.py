@@ -6,7 +6,7 @@ audience, the job itself calls `Job.refuse_options`.
 
 from collections.abc import Iterator
 
-from coterie.options import EvaluateJob, FuseJob, Job, RunJob, UpdateJob
+from coterie.options import EvaluateJob, Job, RunJob, UpdateJob
 from coterie.settings import DimensionsSettings, FeatureSettings
 
 type Rule = tuple[list[str], str]

@@ -184,6 +184,20 @@ def test_topics_find_the_planted_number_and_words():
         assert top_words[best][0].startswith(f"t{planted}w")
 
 
+def test_no_topic_is_led_by_a_stop_word_of_any_language():
+    """The texts are so short that no word is in most of them."""
+    rng = np.random.default_rng(0)
+    fillers = ["the", "and", "der", "und", "die"]
+    texts = [
+        " ".join([*rng.choice(fillers, 3), *(f"t{user % 3}w{n}" for n in rng.integers(8, size=4))])
+        for user in range(900)
+    ]
+    model, _ = fit_transform(make_bags([[text] for text in texts]), ["topics"])
+    assert not {"the", "and"} & {word for words in model.top_words() for word in words}
+    leaders = [words[0] for words in model.top_words()]
+    assert {leader[:2] for leader in leaders} >= {"t0", "t1", "t2"}
+
+
 def test_exp_digamma_equals_scipy_s():
     values = np.geomspace(0.1, 1e7, 500)
     assert topics.exp_digamma(values) == pytest.approx(np.exp(digamma(values)), rel=2e-5)

@@ -115,13 +115,13 @@ def test_stored_circles_are_named_in_place_and_their_tagger_loads(spark, inputs)
     assert_the_loaded_tagger_gives_the_published_tags()
 
 
-def test_dimensions_are_named_by_the_counts_that_pandas_finds(warehouse, edges_file, tmp_path):
+def test_dimensions_are_named_by_the_counts_that_pandas_finds(warehouse, tmp_path):
     rng = np.random.default_rng(0)
     # Some of these rows repeat, and some are about users outside the graph.
     rows = [(user, f"tag {rng.integers(user % 4, 12)}") for user in rng.integers(0, 700, 2000)]
     tags = write_rows(tmp_path / "t.csv", "user_id,tag", rows)
-    circles = write_rows(tmp_path / "c.csv", "ego,circle,member", [(0, 0, 1)])
-    succeed("tag", edges=edges_file, tags=tags, circles=circles, out=warehouse, tags_per_circle=4)
+    succeed("tag", tags=tags, out=warehouse, tags_per_circle=4)
+    assert not (warehouse / "circles").exists()
 
     ends = read(warehouse, "edge_dimensions").melt("dimension", ["src", "dst"], value_name="user")
     members = ends.groupby(["user", "dimension"]).size().reset_index(name="n_edges")
@@ -144,6 +144,8 @@ def test_dimensions_are_named_by_the_counts_that_pandas_finds(warehouse, edges_f
         may_name=np.ones(len(pairs), bool),
     )
     pairs["score"] = score_tags(counts, PRETRAINED_COEFFICIENTS)
+    outside_share = (counts.n_network_owners - counts.n_owners) / (600 - counts.n_members)
+    pairs = pairs[(outside_share < counts.n_owners / counts.n_members) & (outside_share <= 0.5)]
     best_first = pairs.query("n_owners >= 2").sort_values(["score", "tag"], ascending=[False, True])
     expected = best_first.groupby("dimension").tag.agg(lambda names: list(names)[:4])
     assert published.dropna().map(list).to_dict() == expected.to_dict()
@@ -155,7 +157,7 @@ def test_own_lists_are_named_even_where_the_ego_does_not_follow(inputs, tmp_path
     succeed("tag", **inputs, circles=circles)
     assert members_by_circle(inputs["out"], ego="ann") == {"coders": {"11", "12", "bob"}}
     circle_tags = read(inputs["out"], "circle_tags")
-    assert circle_tags.drop(columns="score").values.tolist() == [["ann", "coders", "C++", 1]]
+    assert circle_tags.drop(columns="score").values.tolist() == [["ann", "coders", "C++", 1, 2 / 3]]
 
 
 def test_evaluate_measures_circles_and_tags(inputs, tmp_path):

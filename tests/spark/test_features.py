@@ -100,6 +100,21 @@ def test_each_feature_of_a_small_network_has_its_worked_value(spark, tmp_path):
     assert "Check ignore_columns" in fail("features", config=config, ignore_columns="voluntears")
 
 
+def test_a_bio_counts_beside_posts_that_say_nothing(spark, tmp_path):
+    rng = np.random.default_rng(0)
+    posts = [
+        (user, " ".join(f"w{word}" for word in rng.integers(50, size=60))) for user in range(200)
+    ]
+    bios = [(user, f"the team{user % 4} fan") for user in range(200)]
+    write_rows(tmp_path / "posts.csv", "account_id,text", posts)
+    write_rows(tmp_path / "profiles.csv", "account_id,bio", bios)
+    write_rows(tmp_path / "labels.csv", "user_id,label", [(u, planted_label(u)) for u in range(80)])
+    settings = 'labels = "labels.csv"\nout = "out"\nmin_posts = 1\ntopics = 2\n'
+    network = '[networks.a]\nposts = "posts.csv"\nprofiles = "profiles.csv"'
+    succeed("run", config=write_config(tmp_path, settings + network))
+    assert accuracy(tmp_path / "out", planted_label, "fused_predictions") > 0.95
+
+
 def test_dimensions_and_circle_tags_both_reach_the_model(spark, tmp_path):
     # One bit of the label shows in whom users follow on network a, and the other in the tags of
     # their circles on network b. There each user has one circle, of six friends of their own.

@@ -61,6 +61,34 @@ def source_options(spark, sources, tmp_path_factory):
     return [f"{name}={folder / name}" for name in sources]
 
 
+def test_users_without_a_source_are_predicted_from_their_neighbours(spark, tmp_path):
+    # Each pair is a part of the graph by itself, so its dimension says nothing of other pairs.
+    pairs = range(300)
+    edges = write_rows(tmp_path / "e.csv", "src,dst", [(pair, 1000 + pair) for pair in pairs])
+    words = [(pair, f"w{pair % 4}", 1) for pair in pairs]
+    words_file = write_rows(tmp_path / "w.csv", "user_id,feature,value", words)
+    labels = [(1000 + pair, planted_label(pair)) for pair in range(100)]
+    sources = [f"graph={edges}", f"words={words_file}"]
+    out = tmp_path / "out"
+    succeed(
+        "fuse",
+        source=sources,
+        labels=write_rows(tmp_path / "l.csv", "user_id,label", labels),
+        out=out,
+    )
+
+    trained = read(out, "fused_predictions")
+    silent = trained.query("predicted and user_id >= 1100")
+    assert (silent.label == silent.user_id.map(planted_label)).all() and len(silent) == 200
+    assert set(silent.sources) == {1}
+    weights = read(out, "source_weights").set_index("source")
+    assert weights.loss["words"] < 0.2 and weights.loss_without["words"] > 0.9
+    assert "words of neighbours in graph" in succeed("explain", "1100", out=out)
+
+    succeed("fuse", source=sources, from_=out, out=tmp_path / "again")
+    assert_frame_equal(read(tmp_path / "again", "fused_predictions"), trained, atol=1e-5)
+
+
 def test_fuse_weighs_sources_and_scores_new_users_with_one(
     source_options, sources, labels_file, tmp_path
 ):

@@ -93,5 +93,5 @@ def test_new_features_are_scored_by_the_fused_model_unless_they_are_refitted(spa
     assert refreshed.query("user_id == 'chirp:twin' and predicted").label.tolist() == ["g1"]
 
     summary = succeed("features", config=inputs / "c.toml", refit=True, out=out)
-    assert stale_tables(out, summary) == {"fused_predictions", "source_weights"}
+    assert stale_tables(out, summary) == {"fused_predictions", "source_weights", "label_quality"}
     assert read(out, "fused_predictions").equals(refreshed)

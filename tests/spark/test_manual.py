@@ -10,13 +10,14 @@ from deltalake import CommitProperties, DeltaTable
 
 from coterie.cli import main
 from coterie.config import load_settings
-from warehouses import read, succeed, write_rows
+from warehouses import planted_label, read, succeed, write_rows
 
 ROOT = Path(__file__).parents[2]
 
 PAGES = [
     "README.md",
     "docs/jobs.md",
+    "docs/results.md",
     "docs/circles.md",
     "docs/fusion.md",
     "docs/features.md",
@@ -68,6 +69,7 @@ def folder(spark, edges_file, labels_file, tmp_path_factory):
 def run_command(command, folder):
     # Spark's working folder is not Python's, so every path is made absolute.
     job, *arguments = [PATH_ARGUMENT.sub(rf"\1{folder}/\2", word) for word in shlex.split(command)]
+    arguments = [planted_label(0) if word == "Metal" else word for word in arguments]
     if job == "evaluate":
         only_one = "--comparisons=models" if "--source" in arguments else "--methods=coterie"
         arguments += [*QUICK_EVALUATION, only_one]
@@ -94,6 +96,7 @@ def test_the_commands_run_in_order_and_the_tables_can_be_read(spark, folder, mon
     assert "--purge" in purge
     for command in commands:
         run_command(command, folder)
+    assert len((folder / "prospects.csv").read_text().splitlines()) == 1 + 600 - 120
 
     # The examples of reading tables see what those commands published.
     monkeypatch.chdir(folder)
@@ -101,6 +104,8 @@ def test_the_commands_run_in_order_and_the_tables_can_be_read(spark, folder, mon
     variables = {}
     for block in code_blocks("docs/tables.md", "python"):
         exec(block, variables)
+    exec(code_blocks("docs/results.md", "python")[0], variables)
+    assert len(variables["prospects"]) == 100
     assert variables["best"].count() == 599
     assert variables["sizes"].iloc[:, 1].sum() == 599
     assert len(variables["edges"]) == len(read(out, "edge_dimensions"))

@@ -61,6 +61,9 @@ def assert_consistent(tables):
     n_users = dimensions.users[dimensions.users > 0]
     assert n_edges.to_dict() == edges.dimension.value_counts().to_dict()
     assert n_users.to_dict() == weights.dimension.value_counts().to_dict()
+    if "members" in dimensions:
+        n_members = edges.melt("dimension", ["src", "dst"]).groupby("dimension").value.nunique()
+        assert dimensions.members[dimensions.members > 0].to_dict() == n_members.to_dict()
     assert set(dimensions.top_users.explode().dropna()) <= users
 
 
@@ -81,9 +84,14 @@ def unpack_format(spark, tmp_path):
     return unpack_version
 
 
-@pytest.mark.parametrize("large_bytes", [0, merging.LARGE_BYTES], ids=["replaced", "merged"])
-def test_a_batch_changes_only_its_ends_and_only_once(warehouse, tmp_path, monkeypatch, large_bytes):
-    monkeypatch.setattr(merging, "LARGE_BYTES", large_bytes)
+@pytest.mark.parametrize(
+    "limits",
+    [{"LARGE_BYTES": 0}, {"MAX_REPLACED": 0}, {}],
+    ids=["replaced", "merged by Spark", "merged by delta-rs"],
+)
+def test_a_batch_changes_only_its_ends_and_only_once(warehouse, tmp_path, monkeypatch, limits):
+    for name, limit in limits.items():
+        monkeypatch.setattr(merging, name, limit)
     weights_before = read(warehouse, "user_dimensions")
     old_follows = read_follows(warehouse)
 
@@ -160,12 +168,12 @@ def test_a_snapshot_a_refit_and_a_backfill_keep_the_space(warehouse, tmp_path):
     assert "stale" in succeed("dimensions", edges=snapshot, out=warehouse, replace=True)
     succeed("update", add=write_follows(tmp_path / "add.csv", [("ann", 1)]), out=warehouse)
     assert "ann" in set(read(warehouse, "user_dimensions").user_id)
-    assert read(warehouse, "runs").stale.iloc[-1].tolist() == ["predictions"]
+    assert read(warehouse, "runs").stale.iloc[-1].tolist() == ["label_quality", "predictions"]
     (last_commit,) = DeltaTable(warehouse / "predictions").history(1)
     assert (last_commit["version"], last_commit["operation"]) == (3, "SET TBLPROPERTIES")
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_every_stored_format_opens_whole(spark, unpack_format, tmp_path, version):
     out = unpack_format(version)
     before = read(out, "predictions")
@@ -177,7 +185,9 @@ def test_every_stored_format_opens_whole(spark, unpack_format, tmp_path, version
         succeed("fuse", from_=out, out=tmp_path / "scored")
         assert_frame_equal(read(tmp_path / "scored", "fused_predictions"), fused)
 
-    succeed("update", add=write_follows(tmp_path / "add.csv", NEW_FOLLOWS[:6]), out=out)
+    follows = [*NEW_FOLLOWS[:6], (987654321, 1)]
+    succeed("update", add=write_follows(tmp_path / "add.csv", follows), out=out)
+    assert not any("987654321" in log.read_text() for log in out.glob("*/_delta_log/*.json"))
     assert_consistent(read_recorded(out))
     after = read(out, "predictions")
     assert after.query("user_id == 700 and predicted").label.tolist() == ["group 0"]

@@ -155,10 +155,13 @@ def _find_changes(
             if rows.dtypes != follows.dtypes:
                 rows = _with_text_ids(rows)
             batch = changes.snapshot_changes(follows, rows)
-        added = run.scratch.materialize("added", batch.add)
-        removed = run.scratch.materialize("removed", batch.remove)
-        run.journal.counts |= {"added_follows": added.count(), "removed_follows": removed.count()}
-    return EdgeChanges(added, removed)
+        # One query finds both kinds, so that they share the pass over the stored follows.
+        marked = [rows.withColumn("is_added", F.lit(rows is batch.add)) for rows in batch]
+        stored = run.scratch.materialize("changes", marked[0].unionByName(marked[1]))
+        is_added = F.col("is_added")
+        n_added, n_removed = stored.select(F.count_if(is_added), F.count_if(~is_added)).collect()[0]
+        run.journal.counts |= {"added_follows": n_added, "removed_follows": n_removed}
+    return EdgeChanges(*(stored.where(kind).drop("is_added") for kind in (is_added, ~is_added)))
 
 
 def _fold_in(run: Run, state: DimensionsState, batch: EdgeChanges, snapshot: Edges | None) -> None:

@@ -20,7 +20,7 @@ _SHORTLIST_FACTOR = 20
 def describe_dimension(contents: Contents, dimension: int, top: int) -> Row:
     """Return a description as plain values, with at most `top` items in each list.
 
-    The manual's page on jobs lists the keys.
+    The manual's page on results lists the keys.
     """
     dimensions = contents.dimensions
     if dimensions is None or "edge_dimensions" not in contents.tables:

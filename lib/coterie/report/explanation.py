@@ -29,7 +29,7 @@ _TITLES = {"predictions": "Labels", "fused_predictions": "Fused labels"}
 def explain_user(contents: Contents, user: str) -> Row:
     """Return what the folder knows about a user, and why, as plain values.
 
-    The manual's page on jobs lists the keys. A part that the folder or the user lacks is empty.
+    The manual's page on results lists the keys. A part that the folder or the user lacks is empty.
     """
     with ThreadPoolExecutor(1) as pool:
         # The circles are the longest table, so they are searched while the others are.

@@ -67,7 +67,7 @@ def overwrite(table: StoragePath, rows: DataFrame) -> None:
     """Replace a table's rows and columns in one commit, or create it."""
     options = _new_table_options(table)
     if local_delta.can_write(table):
-        local_delta.overwrite(table, rows, options, _signature(table))
+        local_delta.overwrite(table, rows, options, signature(table))
     else:
         rows.write.options(overwriteSchema=True, **options).save(table.uri, "delta", "overwrite")
 
@@ -80,7 +80,7 @@ def append_once(table: StoragePath, rows: pa.Table, schema: StructType, sequence
     options = _new_table_options(table)
     if local_delta.can_write(table, schema.names):
         transaction = (_APPLICATION, sequence)
-        local_delta.append_once(table, rows, schema, options, _signature(table), transaction)
+        local_delta.append_once(table, rows, schema, options, signature(table), transaction)
     else:
         options |= {"txnAppId": _APPLICATION, "txnVersion": str(sequence)}
         writer = table.spark.createDataFrame(rows, schema).write
@@ -114,10 +114,24 @@ def set_properties(table: StoragePath, values: Mapping[str, str | None]) -> None
     """Set some of a table's properties, and remove those whose value is None."""
     alter = f"ALTER TABLE {sql_name(table)}"
     pairs = [f"'{key}' = {_literal(value)}" for key, value in values.items() if value is not None]
-    if pairs:
+    if (
+        pairs
+        and local_delta.can_write(table)
+        and not any(key.startswith("delta.") for key in values)
+    ):
+        given = {key: value for key, value in values.items() if value is not None}
+        local_delta.set_properties(table, given, signature(table))
+    elif pairs:
         table.spark.sql(f"{alter} SET TBLPROPERTIES ({', '.join(pairs)})")
     if removed := [f"'{key}'" for key, value in values.items() if value is None]:
         table.spark.sql(f"{alter} UNSET TBLPROPERTIES IF EXISTS ({', '.join(removed)})")
+
+
+def size_in_bytes(table: StoragePath) -> int:
+    """Return the size of the files of a table's latest version."""
+    if local_delta.open_log(table):
+        return local_delta.size_in_bytes(table)
+    return int(table.spark.sql(f"DESCRIBE DETAIL {sql_name(table)}").collect()[0]["sizeInBytes"])
 
 
 def catalog_name(schema: str, table: str = "") -> str:
@@ -156,7 +170,7 @@ def _new_table_options(table: StoragePath) -> dict[str, str]:
     return options
 
 
-def _signature(table: StoragePath) -> str:
+def signature(table: StoragePath) -> str:
     """Return what `signing` has set."""
     return table.spark.conf.get(_USER_METADATA, "") or ""
 

@@ -8,12 +8,22 @@ such as a constraint or deletion vectors, `tables.delta` leaves the table to Spa
 import json
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, Schema, Transaction
+import pyarrow.compute as pc
+from deltalake import (
+    ColumnProperties,
+    CommitProperties,
+    DeltaTable,
+    Schema,
+    Transaction,
+    WriterProperties,
+)
 from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, create_table_with_add_actions
 lazy from pyspark.sql import DataFrame
@@ -30,6 +40,11 @@ _MAX_WRITER_VERSION = 4
 """The version of Delta's protocol that brings the change data feed."""
 
 _RULES_FOR_WRITERS = ("delta.constraints.", "delta.appendOnly")
+
+_NO_STATISTICS = WriterProperties(
+    compression="SNAPPY", default_column_properties=ColumnProperties(statistics_enabled="NONE")
+)
+"""delta-rs copies a file's least and greatest ids to the log, where they would outlive erasure."""
 
 
 def open_log(table: StoragePath, version: int | None = None) -> DeltaTable | None:
@@ -85,13 +100,8 @@ def overwrite(
 ) -> None:
     """Replace a table's rows and columns in one commit, or create it with these properties."""
     files = local_parquet.write_files(rows, table, "part-", _FILE_BYTES)
-    try:
+    with _explaining_conflicts(table):
         _commit(table, open_log(table), files, rows.schema, "overwrite", properties, signature)
-    except DeltaError as error:
-        raise CoterieError(
-            f"{table} could not be committed to: {error}. If another program was writing to it, "
-            "run this again."
-        ) from error
 
 
 def append_once(
@@ -115,6 +125,64 @@ def append_once(
         latest = open_log(table)
         if latest is None or latest.transaction_version(application) == reached:
             raise  # It was no other writer that came first.
+
+
+def size_in_bytes(table: StoragePath) -> int:
+    """Return the size of the files of a table's latest version."""
+    return int(pc.sum(pa.table(_log(table).get_add_actions())["size_bytes"]).as_py() or 0)
+
+
+def merge(
+    table: StoragePath, differences: pa.Table, key_columns: list[str], signature: str
+) -> None:
+    """Update, insert and delete rows by their key. `differences` says which by `_deleted`.
+
+    This process rewrites the files, so the table should be small.
+    """
+    # From a plain =, delta-rs would derive the batch's least and greatest ids, and log them.
+    same_key = " AND ".join(f"(t.{name} IS NOT DISTINCT FROM s.{name})" for name in key_columns)
+    values = {name: f"s.{name}" for name in differences.column_names if name != "_deleted"}
+    with _explaining_conflicts(table):
+        merger = _log(table).merge(
+            differences,
+            same_key,
+            source_alias="s",
+            target_alias="t",
+            writer_properties=_NO_STATISTICS,
+            commit_properties=CommitProperties({"userMetadata": signature}),
+        )
+        merger = merger.when_matched_delete("s._deleted").when_matched_update(values)
+        merger.when_not_matched_insert(values, "NOT s._deleted").execute()
+
+
+def set_properties(table: StoragePath, values: dict[str, str], signature: str) -> None:
+    """Set some of a table's properties."""
+    commit = CommitProperties({"userMetadata": signature} if signature else None)
+    with _explaining_conflicts(table):
+        _log(table).alter.set_table_properties(values, False, commit_properties=commit)
+
+
+def vacuum(table: StoragePath, retained_hours: int) -> None:
+    """Delete the files that no version of the last hours needs, as VACUUM does."""
+    with _explaining_conflicts(table):
+        _log(table).vacuum(
+            retained_hours, dry_run=False, enforce_retention_duration=False, full=True
+        )
+
+
+def _log(table: StoragePath) -> DeltaTable:
+    return DeltaTable(_uri(table))
+
+
+@contextmanager
+def _explaining_conflicts(table: StoragePath) -> Iterator[None]:
+    try:
+        yield
+    except DeltaError as error:
+        raise CoterieError(
+            f"{table} could not be committed to: {error}. If another program was writing to it, "
+            "run this again."
+        ) from error
 
 
 def _commit(

@@ -4,7 +4,8 @@ Deletion vectors would shut out some readers, so every file that holds a changed
 There are two ways to do that. MERGE changes exactly the rows that differ, but shuffles all the rows
 of those files. An overwrite with `replaceWhere` avoids that shuffle, but replaces all the rows of
 each changed user or edge, and must list them in its condition. It is used for a small change to a
-large table.
+large table. A small change to a small local table is merged by delta-rs, which takes a fraction of
+the time that Delta needs to start in a JVM.
 """
 
 import uuid
@@ -13,7 +14,7 @@ from typing import NamedTuple
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from coterie.tables import delta
+from coterie.tables import delta, local_delta
 from coterie.tables.scratch import Scratch
 from coterie.tables.storage import StoragePath
 
@@ -22,8 +23,8 @@ LARGE_BYTES = 32 << 20
 exact change feed, at the price of MERGE's shuffle."""
 
 MAX_REPLACED = 200_000
-"""The most users or edges that `replaceWhere` may list; a larger change is merged. The list is
-held on the driver and written to Delta's log, so both grow with this limit."""
+"""The most users or edges that `replaceWhere` may list, and the most rows that delta-rs merges.
+Spark merges a larger change. The driver holds them, and the list is written to Delta's log."""
 
 
 class RowChanges(NamedTuple):
@@ -54,25 +55,33 @@ class RowChanges(NamedTuple):
 def commit(table: StoragePath, change: RowChanges, scratch: Scratch) -> None:
     """Apply a change to a table in one commit, or in none if no row differs."""
     key_columns = change.owner + change.within
+    is_large = delta.size_in_bytes(table) > LARGE_BYTES
+    if not is_large and local_delta.can_write(table, change.after.columns):
+        few = _diff(change.before, change.after, key_columns).limit(MAX_REPLACED + 1).toArrow()
+        if len(few) <= MAX_REPLACED:
+            if len(few):
+                _turn_feed_on(table)
+                local_delta.merge(table, few, key_columns, delta.signature(table))
+            return
+
     after = scratch.materialize("after", change.after)
     differences = scratch.materialize("differences", _diff(change.before, after, key_columns))
     if differences.isEmpty():
         return
-
-    sql_name = delta.sql_name(table)
-    detail = table.spark.sql(f"DESCRIBE DETAIL {sql_name}").collect()[0]
-    # A write can turn the feed on only for a new table, so an existing one may lack it.
-    feed = delta.CHANGE_FEED_PROPERTY
-    if table.name in delta.CHANGE_FEED_TABLES and detail["properties"].get(feed) != "true":
-        delta.set_properties(table, {feed: "true"})
-
-    is_large = detail["sizeInBytes"] > LARGE_BYTES
+    _turn_feed_on(table)
     condition = _replace_condition(differences, change.owner) if is_large else None
     if condition is None:
-        _merge(sql_name, differences, key_columns)
+        _merge(delta.sql_name(table), differences, key_columns)
     else:
         replacements = after.join(differences, change.owner, "left_semi")
         replacements.write.save(table.uri, format="delta", mode="overwrite", replaceWhere=condition)
+
+
+def _turn_feed_on(table: StoragePath) -> None:
+    """Give a table its change feed. A write does that only for a new one, so it may lack it."""
+    feed = delta.CHANGE_FEED_PROPERTY
+    if table.name in delta.CHANGE_FEED_TABLES and delta.properties(table).get(feed) != "true":
+        delta.set_properties(table, {feed: "true"})
 
 
 def _diff(before: DataFrame, after: DataFrame, key_columns: list[str]) -> DataFrame:

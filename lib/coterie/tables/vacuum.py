@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
-from coterie.tables import commits, delta
+from coterie.tables import commits, delta, local_delta
 from coterie.tables.storage import StoragePath
 
 DEFAULT_RETENTION = timedelta(days=7)
@@ -80,7 +80,10 @@ def _retention(table: StoragePath) -> timedelta:
 
 
 def _vacuum(table: StoragePath, retained_hours: int) -> None:
-    table.spark.sql(f"VACUUM {delta.sql_name(table)} RETAIN {retained_hours} HOURS").collect()
+    if local_delta.can_write(table):
+        local_delta.vacuum(table, retained_hours)
+    else:
+        table.spark.sql(f"VACUUM {delta.sql_name(table)} RETAIN {retained_hours} HOURS").collect()
     if any(_STATISTICS.search(commits.log_text(table, v)) for v in commits.versions(table)):
         _truncate_log(table)
 
