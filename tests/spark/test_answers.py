@@ -66,7 +66,7 @@ def test_an_explanation_names_the_labels_nearby_and_adds_up(out):
     reasons = {each["reason"]: each["value"] for each in label["reasons"]}
     assert label["label"] == "arc 0"
     assert sum(reasons.values()) == pytest.approx(label["score"], abs=1e-4)
-    assert any(reason.startswith("about 100% of the labelled") for reason in reasons)
+    assert any("100% in their wider surroundings" in reason for reason in reasons)
     assert not any(reason.endswith(" 50") or "changes to" in reason for reason in reasons)
 
 
@@ -152,7 +152,7 @@ def test_new_users_get_the_labels_around_them_and_leavers_lose_theirs(spark, out
     assert_predictions_are_current(copy)
     (label,) = coterie.explain(copy, 5000)["labels"]
     assert label["label"] == "arc 7"
-    assert any("about 100% of" in each["reason"] for each in label["reasons"])
+    assert any("100% among their neighbours" in each["reason"] for each in label["reasons"])
 
     coterie.LabelClassifierModel.load(copy).save(str(tmp_path / "model"))
     model = coterie.LabelClassifierModel.load(str(tmp_path / "model"))

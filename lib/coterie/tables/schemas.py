@@ -63,7 +63,7 @@ COMMENTS = {
         "dimension": "The social dimension.",
         "edges": "Edges in it.",
         "members": "Users who have an edge in it.",
-        "users": "Users with a weight for it: its members, and others who are near them.",
+        "users": "Users with a weight for it, which takes only being near its members.",
         "top_users": "Its most typical users, best first.",
         "top_tags": "The tags that best describe it, best first.",
         "top_members": "Its most typical nodes of each kind.",

@@ -1,5 +1,6 @@
 """Splitting a user's scores into reasons. Both models are sums, so the reasons add up exactly."""
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +14,8 @@ lazy from coterie.fusion.kernels.model import FusedModel
 MAX_TERMS_SHOWN = 6
 """Terms that are listed beside the baseline. More give a fuller account, and a longer one."""
 
-_WHOSE_LABELS = (
-    "their labelled neighbours",
-    "the labelled users two steps away",
-    "the labelled users in their wider surroundings",
-)
-"""Who is at each of the distances of a reach."""
+_PLACES = ("among their neighbours", "two steps away", "in their wider surroundings")
+"""The distances of a reach, in words."""
 
 
 class Terms(NamedTuple):
@@ -80,17 +77,19 @@ def _describe_tie(user: str, landmark: str | None) -> str:
 
 
 def _reach_terms(model: Classifier, shares: Array, label: int) -> dict[str, float]:
-    """Return a term for each distance from which labels have reached the user."""
+    """Return the term of the labels that have reached the user, if any have.
+
+    The distances overlap, so their separate weights would mislead.
+    """
     mixer = model.linear.mixer
     assert mixer is not None
-    if label not in mixer.labels:
+    has_arrived = shares[0, :, -1] > 0
+    if label not in mixer.labels or not has_arrived.any():
         return {}
     label_shares = (shares[0, :, np.searchsorted(mixer.labels, label)] / FULL_SHARE) ** 2
-    values = mixer.terms(shares, len(model.labels))[0, :, label]
-    return {
-        f"about {share:.0%} of {whose} have this label": value
-        for whose, share, value in zip(_WHOSE_LABELS, label_shares, values, strict=True)
-    }
+    parts = [f"{share:.0%} {place}" for share, place in zip(label_shares, _PLACES, strict=True)]
+    name = f"labelled users who have this label: {', '.join(compress(parts, has_arrived))}"
+    return {name: mixer.terms(shares, len(model.labels))[0, :, label].sum()}
 
 
 def fusion_terms(model: FusedModel, sources: pa.Table, label: int) -> Terms:
