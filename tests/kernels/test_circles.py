@@ -256,8 +256,10 @@ def test_published_tags_have_enough_owners_and_name_the_group(min_owners):
     assert len(n_owners) == len(circle_tags)
     assert n_owners.min() == min_owners
 
-    is_group_tag = by_circle.key.first() < 8
-    assert is_group_tag.mean() > 0.8
+    # An ego may have two circles of one group, and only one of them can start with its tag.
+    first_tags = by_circle.key.first()
+    assert (first_tags < 8).groupby("ego").any().mean() > 0.9
+    assert (by_circle.key.min() < 8).mean() > 0.8
 
 
 @pytest.mark.parametrize("size", [5, 8, 40])

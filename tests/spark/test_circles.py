@@ -144,7 +144,7 @@ def test_dimensions_are_named_by_the_counts_that_pandas_finds(warehouse, tmp_pat
         may_name=np.ones(len(pairs), bool),
     )
     pairs["score"] = score_tags(counts, PRETRAINED_COEFFICIENTS)
-    outside_share = (counts.n_network_owners - counts.n_owners) / (600 - counts.n_members)
+    outside_share = (counts.n_network_owners - counts.n_owners) / (602 - counts.n_members)
     pairs = pairs[(outside_share < counts.n_owners / counts.n_members) & (outside_share <= 0.5)]
     best_first = pairs.query("n_owners >= 2").sort_values(["score", "tag"], ascending=[False, True])
     expected = best_first.groupby("dimension").tag.agg(lambda names: list(names)[:4])

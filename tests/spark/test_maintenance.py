@@ -22,6 +22,9 @@ from warehouses import fail, read, succeed, write_rows
 
 RETENTION_CHECK = "spark.databricks.delta.retentionDurationCheck.enabled"
 
+SOME_MINIMUM = r"minValues\":{\""
+"""How a log starts to give a file's least values. delta-rs writes an empty {} for none."""
+
 
 def follow_of(user, tmp_path):
     """Write a batch in which a new user follows user 1."""
@@ -111,9 +114,9 @@ def test_a_joined_session_keeps_its_settings_and_its_statistics(spark, warehouse
     assert settings_of(spark) == settings
     assert settings_of(coterie.get_session()) == settings
     for log in warehouse.glob("*/_delta_log"):
-        assert files_with_text(log, "minValues") == [], log
+        assert files_with_text(log, SOME_MINIMUM) == [], log
 
     own_table = tmp_path / "own"
     spark.range(3).write.save(str(own_table), "delta")
-    assert files_with_text(own_table / "_delta_log", "minValues")
+    assert files_with_text(own_table / "_delta_log", SOME_MINIMUM)
     assert "userMetadata" not in next(DeltaTable(own_table).history())

@@ -104,7 +104,7 @@ def test_the_commands_run_in_order_and_the_tables_can_be_read(spark, folder, mon
     variables = {}
     for block in code_blocks("docs/tables.md", "python"):
         exec(block, variables)
-    exec(code_blocks("docs/results.md", "python")[0], variables)
+    exec(code_blocks("docs/results.md", "python")[0].replace("warehouse", str(out)), variables)
     assert len(variables["prospects"]) == 100
     assert variables["best"].count() == 599
     assert variables["sizes"].iloc[:, 1].sum() == 599

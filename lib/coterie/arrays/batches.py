@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from coterie.arrays.collector import freeze_imports
+
 type Batches = Iterator[pa.RecordBatch]
 type BatchFunction = Callable[[Batches], Iterable[pa.RecordBatch]]
 
@@ -26,6 +28,7 @@ class BatchStep(NamedTuple):
 
 def run_steps(batches: Batches, steps: Sequence[BatchStep]) -> Batches:
     """Pass batches through each step in turn."""
+    freeze_imports()
     for step in steps:
         batches = iter(step.function(_prepare(batches, step)))
     return map(_decode_dictionaries, batches)

@@ -5,6 +5,7 @@ import runpy
 
 import pyarrow as pa
 
+from coterie.arrays.collector import freeze_imports
 from coterie.arrays.hashing import hash_ids
 
 _PRELOADED = (
@@ -21,4 +22,5 @@ if __name__ == "__main__":
     for name in _PRELOADED:
         importlib.import_module(name)
     hash_ids(pa.array([0]))  # numba sets itself up on the first call of any kernel
+    freeze_imports()
     runpy.run_module("pyspark.daemon", run_name="__main__", alter_sys=True)

@@ -27,6 +27,9 @@ FEATURE_NAMES = (
 N_PAPER_FEATURES = 8
 """The paper's features come first in `FEATURE_NAMES`."""
 
+_ASSUMED_NON_OWNERS = 2
+"""Added to the people outside a circle, since one or two do not show that a tag is common there."""
+
 
 class TagCounts(NamedTuple):
     """What the features are computed from, with an element for each pair of a circle and a tag."""
@@ -49,7 +52,7 @@ class TagCounts(NamedTuple):
     @property
     def is_telling(self) -> Bools:
         """Whether the tag sets the circle apart: outside, it is rarer, and most people lack it."""
-        n_outsiders = np.maximum(self.network_size - self.n_members, 1)
+        n_outsiders = self.network_size - self.n_members + _ASSUMED_NON_OWNERS
         outside_share = (self.n_network_owners - self.n_owners) / n_outsiders
         return np.asarray((outside_share < self.share) & (outside_share <= 0.5))
 
