@@ -2,7 +2,7 @@
 
     python benchmarks/circles.py DATA [quality coefficients speed]
 
-DATA holds ego_facebook and ego_twitter, each with edges, tags and circles as Parquet.
+DATA holds ego_facebook, ego_friends and ego_twitter, each with edges, tags and circles as Parquet.
 """
 
 import random
@@ -32,7 +32,8 @@ from coterie.tables.intake import Intake
 from coterie.tables.scratch import Scratch
 from coterie.tables.storage import StoragePath
 
-DATASETS = ("ego_facebook", "ego_twitter")
+DATASETS = ("ego_facebook", "ego_friends", "ego_twitter")
+LEIDEN_RESOLUTIONS = (0.25, 0.5, 0.75, 1, 1.5, 2)
 SUPPLIED_CIRCLES = program.CircleParams(discovers=False, has_ego_list=True, has_tags=True)
 
 
@@ -55,7 +56,7 @@ def load_tables(folder: Path) -> dict[str, pa.Table]:
     }
 
 
-def leiden_f1(folder: Path) -> float:
+def leiden_f1(folder: Path, resolution: float) -> float:
     """Compute the best-match F1 of igraph's Leiden with the true circles, as a mean over egos."""
     edge_file = folder / "edges.parquet"
     users = job_peers.follow_graph(edge_file)[2]
@@ -63,7 +64,7 @@ def leiden_f1(folder: Path) -> float:
     scores = []
     for ego, rows in pd.read_parquet(folder / "circles.parquet").groupby("ego"):
         truth = [set(members) for _, members in rows.groupby("circle").member]
-        communities = job_peers.leiden(edge_file, users.get_loc(ego))
+        communities = job_peers.leiden(edge_file, users.get_loc(ego), resolution)
         discovered = [set(users[community]) for community in communities]
         if not discovered:
             discovered = [set()]  # an empty circle scores 0
@@ -86,11 +87,13 @@ def quality(data: Path) -> None:
         untagged = MemoryExchange({key: rows for key, rows in tables.items() if key != "tags"})
         run = measure_circles(untagged, SUPPLIED_CIRCLES._replace(has_tags=False))
         (row,) = run["metrics"].to_pylist()
-        print(f"best-match F1 without tags {row['mean']:.3f}, Leiden {leiden_f1(data / name):.3f}")
+        print(f"best-match F1 without tags {row['mean']:.3f}")
+        leiden = {value: round(leiden_f1(data / name, value), 3) for value in LEIDEN_RESOLUTIONS}
+        print("Leiden, by resolution:", leiden, flush=True)
 
 
 def coefficients(data: Path) -> None:
-    """Fit the pretrained tagger, with both data sets counting equally, and print it."""
+    """Fit the pretrained tagger, with all data sets counting equally, and print it."""
     batch_totals = partial(program.training_totals, params=SUPPLIED_CIRCLES)
     grams = []
     for name in DATASETS:

@@ -129,14 +129,14 @@ def follow_graph(file: Path) -> FollowGraph:
     return FollowGraph(directed, directed.as_undirected(), pd.Index(user_ids))
 
 
-def leiden(file: Path, ego: int) -> list[np.ndarray]:
+def leiden(file: Path, ego: int, resolution: float = 1) -> list[np.ndarray]:
     """Cluster the users whom one ego follows. The ego and the members are vertex numbers."""
     graph = follow_graph(file)
     friends = np.sort(graph.directed.successors(ego))
     if len(friends) < MIN_CIRCLE_SIZE:
         return []
     ego_network = graph.undirected.induced_subgraph(friends.tolist(), "create_from_scratch")
-    communities = ego_network.community_leiden("modularity")
+    communities = ego_network.community_leiden("modularity", resolution=resolution)
     return [friends[members] for members in communities if len(members) >= MIN_CIRCLE_SIZE]
 
 

@@ -1,9 +1,10 @@
 """Time every job as a command, through spark-submit and through the API, and beside its peer.
 
 \b
-python benchmarks/jobs.py USERS [--way spark-submit --way API --way peer]
+python benchmarks/jobs.py USERS [--way spark-submit --way API --way peer] [--job JOB]
 
-The inputs are generated for that many users. The command is always timed.
+The inputs are generated for that many users. The command is always timed. A choice of jobs must
+include those that they build on.
 """
 
 import re
@@ -149,7 +150,7 @@ def _format_time(cost: Cost) -> str:
     return f"{prefix}{cost.seconds:.1f} s"
 
 
-def time_jobs(n_users: int, ways: tuple[str, ...], folder: Path) -> None:
+def time_jobs(n_users: int, jobs: list[str], ways: tuple[str, ...], folder: Path) -> None:
     """Generate the inputs in a folder, and print a line of times for each job."""
     inputs = generate_inputs(n_users, folder)
     print(pd.Series({name: rows.count() for name, rows in inputs.items()}).to_string())
@@ -160,7 +161,8 @@ def time_jobs(n_users: int, ways: tuple[str, ...], folder: Path) -> None:
     bare_command = [sys.executable, BENCHMARKS / "bare.py", "few_edges.csv", "bare"]
     print(f"bare script: {_format_time(watch_quietly(bare_command, folder))}", flush=True)
 
-    for job, template in JOB_OPTIONS.items():
+    for job in jobs:
+        template = JOB_OPTIONS[job]
         options = template.format(out="out", user=user).split()
         command_cost = watch_quietly([COTERIE, job, *options], folder)
         times = [f"command {_format_time(command_cost)}"]
@@ -179,12 +181,13 @@ def time_jobs(n_users: int, ways: tuple[str, ...], folder: Path) -> None:
 @click.command(help=__doc__)
 @click.argument("users", type=int)
 @click.option("--way", "ways", multiple=True, default=WAYS, type=click.Choice(WAYS))
+@click.option("--job", "jobs", multiple=True, default=list(JOB_OPTIONS), type=click.Choice(JOB_OPTIONS))
 @click.option("--keep", type=Path, help="A new folder to work in, which is left behind.")
-def main(users: int, ways: tuple[str, ...], keep: Path | None) -> None:
+def main(users: int, jobs: tuple[str, ...], ways: tuple[str, ...], keep: Path | None) -> None:
     """Time the jobs in the folder to keep, or else in a temporary one."""
     with tempfile.TemporaryDirectory() as temporary:
         folder = keep or Path(temporary)
-        time_jobs(users, ways, folder.resolve())
+        time_jobs(users, [job for job in JOB_OPTIONS if job in jobs], ways, folder.resolve())
 
 
 if __name__ == "__main__":

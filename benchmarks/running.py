@@ -36,10 +36,11 @@ def seconds(function: Callable[..., object], *arguments: object) -> float:
     return time.perf_counter() - start
 
 
-def job(*arguments: object) -> None:
-    """Run `coterie ARGUMENTS...` in this process, without printing its summary."""
-    with contextlib.redirect_stdout(io.StringIO()):
+def job(*arguments: object) -> str:
+    """Run `coterie ARGUMENTS...` in this process, and return the summary that it would print."""
+    with contextlib.redirect_stdout(io.StringIO()) as summary:
         main([str(argument) for argument in arguments], standalone_mode=False)
+    return summary.getvalue()
 
 
 def table(out: Path, name: str) -> pd.DataFrame:

@@ -89,7 +89,7 @@ def _reach_terms(model: Classifier, shares: Array, label: int) -> dict[str, floa
     label_shares = (shares[0, :, np.searchsorted(mixer.labels, label)] / FULL_SHARE) ** 2
     parts = [f"{share:.0%} {place}" for share, place in zip(label_shares, _PLACES, strict=True)]
     name = f"labelled users who have this label: {', '.join(compress(parts, has_arrived))}"
-    return {name: mixer.terms(shares, len(model.labels))[0, :, label].sum()}
+    return {name: float(mixer.terms(shares, len(model.labels))[0, :, label].sum())}
 
 
 def fusion_terms(model: FusedModel, sources: pa.Table, label: int) -> Terms:
