@@ -117,9 +117,13 @@ def test_a_purged_person_is_in_no_file_and_their_account_does_not_return(after_e
 
 @pytest.fixture(scope="module")
 def named_run(spark, tmp_path_factory):
-    out = tmp_path_factory.mktemp("named") / "out"
-    inputs = {name: NAMED / f"{name}.csv" for name in ("edges", "labels", "tags")}
-    succeed("run", out=out, **inputs)
+    folder = tmp_path_factory.mktemp("named")
+    out = folder / "out"
+    # All of the victim's friends are in one club, so it takes another tag to name a circle.
+    choir = [(user, "choir") for user in ("u006", "u015", "u021", "u039", "u072", "u075")]
+    rows = [*pd.read_csv(NAMED / "tags.csv").to_numpy(), *choir]
+    tags = write_rows(folder / "tags.csv", "user_id,tag", rows)
+    succeed("run", edges=NAMED / "edges.csv", labels=NAMED / "labels.csv", tags=tags, out=out)
     assert tables_with_user(out, VICTIM) >= {"predictions", "circles", "circle_tags"}
     return out
 
