@@ -33,6 +33,7 @@ from coterie.tables.scratch import Scratch
 from coterie.tables.storage import StoragePath
 
 DATASETS = ("ego_facebook", "ego_friends", "ego_twitter")
+PRETRAINING_DATASETS = ("ego_facebook", "ego_twitter")  # ego_friends is for research use only
 LEIDEN_RESOLUTIONS = (0.25, 0.5, 0.75, 1, 1.5, 2)
 SUPPLIED_CIRCLES = program.CircleParams(discovers=False, has_ego_list=True, has_tags=True)
 
@@ -93,10 +94,10 @@ def quality(data: Path) -> None:
 
 
 def coefficients(data: Path) -> None:
-    """Fit the pretrained tagger, with all data sets counting equally, and print it."""
+    """Fit the pretrained tagger, with both data sets counting equally, and print it."""
     batch_totals = partial(program.training_totals, params=SUPPLIED_CIRCLES)
     grams = []
-    for name in DATASETS:
+    for name in PRETRAINING_DATASETS:
         exchange = MemoryExchange(load_tables(data / name))
         program.exchange_messages(exchange, SUPPLIED_CIRCLES)
         gram = program.sum_over_egos(exchange, batch_totals, SUPPLIED_CIRCLES, fraction=1)["gram"]

@@ -51,6 +51,13 @@ def test_the_verdict_names_the_labels_that_beat_a_constant_when_the_whole_does_n
     assert "are good" in give_verdict(["a", "b"], measure([4, 4], [0.3, 0.3])[2]).headline
 
 
+def test_of_many_labels_the_verdict_names_the_surest():
+    _, _, quality = measure([0.5] * 13, [0.2] * 12 + [0.02])
+    assert set(quality.verdicts) == {WEAK} and quality.lift.argmax() == quality.z.argmin() == 12
+    (line,) = give_verdict([*"abcdefghijkl", "rare"], quality).details
+    assert "rare" not in line and line.endswith("and 1 more.")
+
+
 def test_a_label_that_nobody_held_out_has_gets_nulls():
     truth = np.array([[True, False], [False, False], [True, False]])
     quality = assess(np.zeros((3, 2)), examples_of(truth), examples_of(truth), None)

@@ -7,7 +7,7 @@ import numpy as np
 from coterie.classify.kernels.quality import GOOD, NO_BETTER, WEAK, Quality
 from coterie.report.text import truncate
 
-_MAX_NAMED_LABELS = 8
+_MAX_NAMED_LABELS = 12
 
 _HEADINGS = {
     GOOD: "Predicted well",
@@ -29,10 +29,15 @@ def give_verdict(labels: list[str], quality: Quality) -> Verdict:
     details = []
     for verdict, heading in _HEADINGS.items():
         indices = [index for index in best_first(quality) if verdicts[index] == verdict]
+        named = indices[:_MAX_NAMED_LABELS]
+        if verdict != NO_BETTER:
+            # A few lucky users can give a rare label a high lift, so the surest labels are named.
+            surest = sorted(indices, key=lambda index: -quality.z[index])[:_MAX_NAMED_LABELS]
+            named = sorted(surest, key=indices.index)
         names = [
             truncate(labels[index])
             + ("" if verdict == NO_BETTER else f" ({format_lift(quality.lift[index])})")
-            for index in indices[:_MAX_NAMED_LABELS]
+            for index in named
         ]
         if len(indices) > len(names):
             names.append(f"and {len(indices) - len(names):,} more")

@@ -14,18 +14,18 @@ from coterie.circles.kernels.networks import EgoNetworks
 from coterie.circles.kernels.tag_features import TagCounts
 
 PRETRAINED_COEFFICIENTS = (
-    -0.001493,  # intercept
-    0.08264,  # share
-    0.0009505,  # closeness
-    -0.3189,  # tf
-    -0.006077,  # idf
-    0.5417,  # tf_idf
-    -0.02151,  # one_owner
-    0.01088,  # one_circle
-    0.007986,  # may_name
-    0.1083,  # phi
-    -0.09448,  # spread
-    0.3395,  # match
+    -0.002847,  # intercept
+    0.08194,  # share
+    0.0009471,  # closeness
+    -0.3067,  # tf
+    -0.006005,  # idf
+    0.5378,  # tf_idf
+    -0.02136,  # one_owner
+    0.0108,  # one_circle
+    0.009062,  # may_name
+    0.1081,  # phi
+    -0.09222,  # spread
+    0.3394,  # match
 )
 """The tagger for social dimensions, and for graphs with too few circles to learn from.
 
