@@ -181,7 +181,9 @@ def time_jobs(n_users: int, jobs: list[str], ways: tuple[str, ...], folder: Path
 @click.command(help=__doc__)
 @click.argument("users", type=int)
 @click.option("--way", "ways", multiple=True, default=WAYS, type=click.Choice(WAYS))
-@click.option("--job", "jobs", multiple=True, default=list(JOB_OPTIONS), type=click.Choice(JOB_OPTIONS))
+@click.option(
+    "--job", "jobs", multiple=True, default=list(JOB_OPTIONS), type=click.Choice(JOB_OPTIONS)
+)
 @click.option("--keep", type=Path, help="A new folder to work in, which is left behind.")
 def main(users: int, jobs: tuple[str, ...], ways: tuple[str, ...], keep: Path | None) -> None:
     """Time the jobs in the folder to keep, or else in a temporary one."""

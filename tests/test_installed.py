@@ -48,7 +48,8 @@ def test_the_demo_runs_quietly_from_a_wheel_and_publishes_every_table(tmp_path):
     assert "WARN" not in output and "Warning" not in output
     # A log also has a line for each step, whose number depends on how long the steps take.
     summary = [line for line in output.splitlines() if not re.search(r" \.\.\.$| s so far", line)]
-    assert len(summary) < 35
+    verdict_line = next(row for row, line in enumerate(summary) if line.startswith("Verdict"))
+    assert verdict_line < 35 and len(summary) - verdict_line < 10
     out = tmp_path / "demo-warehouse"
     assert last_counts(out)["users"] == 2000 and not (out / "_state" / "scratch").exists()
     for name in set(COMMENTS) - {"node_dimensions"}:

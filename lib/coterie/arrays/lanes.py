@@ -15,7 +15,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
-from coterie.arrays.types import Floats
+from coterie.arrays.prefetch import CACHE_LINE_BYTES
+from coterie.arrays.types import Array, Floats
 
 N_LANES = 16
 """This many fill one cache line. More would share a pass over sparse data among more columns, but
@@ -44,9 +45,15 @@ class _LanesModel(models.PrimitiveModel):
 
 def zero_rows(n_rows: int) -> Floats:
     """Return zeros, float32 [n_rows, N_LANES], placed so that each row is one cache line."""
-    padded = np.zeros((n_rows + 1) * N_LANES, np.float32)
-    start = -padded.ctypes.data // _LANE_BYTES % N_LANES
-    return padded[start : start + n_rows * N_LANES].reshape(n_rows, N_LANES)
+    return aligned_zeros(n_rows, N_LANES, np.float32)
+
+
+def aligned_zeros(n_rows: int, n_columns: int, dtype: type[np.generic]) -> Array:
+    """Return a matrix of zeros that starts where a cache line does."""
+    n_bytes = n_rows * n_columns * np.dtype(dtype).itemsize
+    padded = np.zeros(n_bytes + CACHE_LINE_BYTES, np.uint8)
+    start = -padded.ctypes.data % CACHE_LINE_BYTES
+    return padded[start : start + n_bytes].view(dtype).reshape(n_rows, n_columns)
 
 
 def _row_pointer(

@@ -21,7 +21,7 @@ With too short a distance the row has not arrived when it is needed. With too lo
 have left the cache again.
 """
 
-_CACHE_LINE_BYTES = 64
+CACHE_LINE_BYTES = 64
 
 # The three hints that llvm.prefetch takes after the address.
 _FOR_READING = 0
@@ -47,7 +47,7 @@ def _prefetch(_typing_context: Any, array_type: Any, index_type: Any, n_lines_ty
 
         # This loop runs at compile time, and emits one instruction for each cache line.
         for line in range(n_lines_type.literal_value):
-            address = builder.gep(first_byte, [cgutils.intp_t(_CACHE_LINE_BYTES * line)])
+            address = builder.gep(first_byte, [cgutils.intp_t(CACHE_LINE_BYTES * line)])
             builder.call(function, [address, *hints])
 
     return types.void(array_type, index_type, n_lines_type), generate

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from coterie.arrays.hashing import hash_ids
+from coterie.arrays.numbering import number_ids
 from coterie.arrays.ragged import Ragged, indptr_from_lengths
 from coterie.arrays.threads import kernel, parallel_map
 from coterie.arrays.types import Ints, Keys
@@ -55,8 +56,8 @@ class NumberedUsers(NamedTuple):
 def number_users(edges: pa.Table) -> NumberedUsers:
     """Number the users in the columns `src` and `dst`, in order of id hash and then id."""
     # The two columns are numbered side by side, each on its own, and their numbers then merged.
-    columns = parallel_map(_encode_ids, [edges["src"], edges["dst"]])
-    merged = _encode_ids(pa.chunked_array(column.dictionary for column in columns))
+    columns = parallel_map(number_ids, [edges["src"], edges["dst"]])
+    merged = number_ids(pa.chunked_array(column.dictionary for column in columns))
     ids = merged.dictionary
     keys = hash_ids(ids)
 
@@ -68,12 +69,6 @@ def number_users(edges: pa.Table) -> NumberedUsers:
         lambda end: column_ranks[end].take(columns[end].indices.to_numpy()), range(2)
     )
     return NumberedUsers(ids.take(order), keys[order], src, dst)
-
-
-def _encode_ids(ids: pa.ChunkedArray) -> pa.DictionaryArray:
-    if pa.types.is_string(ids.type):
-        ids = ids.cast(pa.large_string())  # A string array holds only 2 GiB of text.
-    return pc.dictionary_encode(ids).combine_chunks()
 
 
 def _sort_by_key(keys: Keys, ids: pa.Array) -> Ints:

@@ -8,7 +8,7 @@ Edges' weights play no part.
 import numpy as np
 import pyarrow as pa
 
-from coterie.arrays.lanes import N_LANES, broadcast, load_bfloat16_row, store_row
+from coterie.arrays.lanes import N_LANES, aligned_zeros, broadcast, load_bfloat16_row, store_row
 from coterie.arrays.prefetch import PREFETCH_DISTANCE, prefetch
 from coterie.arrays.ragged import rows_from_arrow, rows_to_arrow
 from coterie.arrays.threads import kernel
@@ -23,13 +23,13 @@ class Outbox:
 
     def __init__(self, block: Block, n_columns: int) -> None:
         self._scales = block.degrees[block.own].astype(np.float32) ** -0.5
-        self._rows = np.zeros((block.size, _padded(n_columns)), np.uint16)
+        self._rows = aligned_zeros(block.size, _padded(n_columns), np.uint16)
 
     def put(self, users: slice | Ints, rows: Floats) -> None:
         """Send these own users' rows, float32 [n_users, n_columns]. All others send zeros."""
-        bits = (rows * self._scales[users, None]).view(np.uint32)
-        bits += 1 << 15  # so that the shift rounds to the nearest value
-        self._rows[users, : rows.shape[1]] = bits.view(np.uint16)[:, 1::2]
+        if isinstance(users, slice):
+            users = np.arange(*users.indices(len(self._rows)))
+        _round_messages(np.ascontiguousarray(rows), users, self._scales, self._rows)
 
     def to_arrow(self) -> pa.Array:
         """Return the messages, for a `StepResult`."""
@@ -54,6 +54,24 @@ def multiply(block: Block, messages: pa.Array, n_columns: int, users: slice) -> 
 
 def _padded(n_columns: int) -> int:
     return -(-n_columns // N_LANES) * N_LANES
+
+
+@kernel
+def _round_messages(rows: Floats, users: Ints, scales: Floats, messages: Array) -> None:
+    """Scale some users' rows, and write them to `messages` as bfloat16.
+
+    Args:
+        rows: float32 (n_users, n_columns).
+        users: int64 (n_users,). The own user of each row.
+        scales: float32 (n_own,). The factor for each own user's row.
+        messages: uint16 (n_own, at least n_columns).
+    """
+    for row in range(len(users)):
+        scale = scales[users[row]]
+        message = messages[users[row]]
+        for column in range(rows.shape[1]):
+            bits = np.float32(rows[row, column] * scale).view(np.uint32)
+            message[column] = (bits + (1 << 15)) >> 16  # the addition rounds to the nearest
 
 
 @kernel
