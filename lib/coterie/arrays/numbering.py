@@ -34,7 +34,7 @@ def number_ids(ids: pa.ChunkedArray) -> pa.DictionaryArray:
 
 
 class _HashTable:
-    """The integers seen so far, with their numbers. It probes linearly, and is at most half full."""
+    """The integers seen so far and their numbers. It probes linearly, and is at most half full."""
 
     def __init__(self) -> None:
         self._slots = np.zeros((0, 2), np.int64)  # an id and its number + 1, or two zeros
