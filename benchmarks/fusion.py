@@ -86,10 +86,11 @@ def hide_sources(rows: pa.Table, columns: list[str]) -> pa.Table:
 
 def unreduced_features(rows: pa.Table, schemas: list[SourceSchema]) -> np.ndarray:
     """Return all sources side by side, scaled as Coterie scales them but not reduced by SVD."""
-    parts = fit_encoder(rows, schemas, SEED).parts
+    # A graph's later parts are averages over neighbours, which the peers do without.
+    parts = [part for part in fit_encoder(rows, schemas, SEED).parts if part.first == 0]
     blocks = []
     for part, column in zip(parts, source_columns(schemas), strict=True):
-        matrix = schemas[part.source].unpack(rows[column])
+        matrix = schemas[part.source].unpack(rows[column])[:, : part.stop]
         scaled = part._replace(projection=None).transform(matrix)
         centred = scale(to_dense(scaled), with_std=False)
         block = np.zeros((len(rows), centred.shape[1]))
