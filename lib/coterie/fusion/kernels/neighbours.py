@@ -97,7 +97,8 @@ def _hop(block: Block, inbox: Inbox, hop: int, offsets: Ints, first_feature: int
         if hop == 1:
             state[users, 0] = sums
         state[users, 1] = sums + state[users, 1] / degrees[users]
-        outbox.put(users, state[users, 1])
+        if hop < N_HOPS:
+            outbox.put(users, state[users, 1])
 
     map_row_ranges(hop_range, block.indptr)
     if hop < N_HOPS:
